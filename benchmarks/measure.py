@@ -1,0 +1,92 @@
+"""Timing, peak memory and tables, shared by every suite."""
+
+import math
+import os
+import time
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Timing:
+    value: Any
+    seconds: float
+    megabytes: float  # peak resident memory above what the process held before the first run
+
+
+@dataclass(frozen=True)
+class Row:
+    """One line of ``python -m benchmarks all``, which collects each suite's ``rows(seed)``."""
+
+    work: str
+    seconds: float
+    megabytes: float | None = None
+    error: float | None = None
+    peer: str = ""
+    peer_seconds: float | None = None
+    target: float | None = None  # the least peer_seconds / seconds aimed for
+
+
+def timed(work: Callable[[], Any], repeats: int = 5, patience: float = 2.0) -> Timing:
+    """Return the best of ``repeats`` runs, or of fewer once ``patience`` seconds have gone."""
+    Path("/proc/self/clear_refs").write_text("5")  # Linux: restart the peak
+    before = _status_megabytes("VmRSS")
+    best, began = math.inf, time.perf_counter()
+    for _ in range(repeats):
+        value = None
+        start = time.perf_counter()
+        value = work()
+        best = min(best, time.perf_counter() - start)
+        if time.perf_counter() - began > patience:
+            break
+    return Timing(value, best, _status_megabytes("VmHWM") - before)
+
+
+def _status_megabytes(key: str) -> float:
+    lines = Path("/proc/self/status").read_text().splitlines()
+    return next(int(line.split()[1]) for line in lines if line.startswith(key)) / 1024
+
+
+def geometric_mean(values: Sequence[float]) -> float:
+    return math.exp(sum(map(math.log, values)) / len(values))
+
+
+def corpus() -> Path | None:
+    """Return the folder of reference models that TTMRF_CORPUS names, if any."""
+    folder = os.environ.get("TTMRF_CORPUS")
+    return Path(folder) if folder else None
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    """Print a Markdown table, a row as soon as it is ready."""
+    print("| " + " | ".join(header) + " |\n|" + " --- |" * len(header))
+    for row in rows:
+        print("| " + " | ".join(map(_cell, row)) + " |", flush=True)
+    print()
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, float):
+        return f"{value:.0f}" if 1e3 <= abs(value) < 1e7 else f"{value:.3g}"
+    return "" if value is None else str(value)
+
+
+def print_rows(rows: Iterable[Row]) -> None:
+    print_table(
+        ["work", "seconds", "MB", "error", "peer", "peer's seconds", "ratio", "target"],
+        (
+            [
+                row.work,
+                row.seconds,
+                None if row.megabytes is None else round(row.megabytes),
+                row.error,
+                row.peer,
+                row.peer_seconds,
+                row.peer_seconds and row.peer_seconds / row.seconds,
+                row.target,
+            ]
+            for row in rows
+        ),
+    )

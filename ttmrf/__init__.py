@@ -1,0 +1,45 @@
+"""Inference in discrete Markov random fields and Bayesian networks, on tensor trains."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from ttmrf.errors import AccuracyWarning as AccuracyWarning
+from ttmrf.errors import Error as Error
+from ttmrf.errors import FormatError as FormatError
+from ttmrf.errors import ModelError as ModelError
+from ttmrf.errors import ResourceLimitError as ResourceLimitError
+from ttmrf.errors import ZeroProbabilityError as ZeroProbabilityError
+
+if TYPE_CHECKING:
+    from ttmrf.model.model import Model as Model
+
+__version__ = "0.1.0"
+
+# Names load on first use, so that the command line imports only what its job needs.
+_HOMES = {
+    "Model": "model.model",
+}
+_SUBMODULES = ("factors", "plot", "rank_one", "tt")
+
+__all__ = [
+    "AccuracyWarning",
+    "Error",
+    "FormatError",
+    "ModelError",
+    "ResourceLimitError",
+    "ZeroProbabilityError",
+]
+__all__ += list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name in _SUBMODULES:
+        return import_module(f"ttmrf.{name}")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'ttmrf' has no attribute {name!r}")
+    globals()[name] = getattr(import_module(f"ttmrf.{_HOMES[name]}"), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return sorted({*__all__, *_SUBMODULES})

@@ -1,0 +1,1 @@
+"""Compiled kernels. They see integers and contiguous arrays, and release the GIL."""

@@ -1,0 +1,106 @@
+"""The plain factor graph that the engines work on."""
+
+import numpy as np
+
+from cpython.buffer cimport PyBUF_C_CONTIGUOUS, PyBuffer_Release, PyObject_GetBuffer
+
+
+cdef const void* address(array) except? NULL:
+    """Return where a contiguous array's data lies. The caller keeps the array alive."""
+    cdef Py_buffer buffer
+    PyObject_GetBuffer(array, &buffer, PyBUF_C_CONTIGUOUS)
+    cdef const void* data = buffer.buf
+    PyBuffer_Release(&buffer)
+    return data
+
+
+cdef class Graph:
+    """Energy = constant + one unary entry per variable + one table entry per factor.
+
+    Factors have two or more distinct variables. Tables are in C order along their scope, and
+    +inf forbids. Nothing here may be changed once built, so threads can share a graph.
+    """
+
+    def __init__(self, n_states, unary, scope_start, scope, table_start, energies,
+                 double constant=0.0):
+        self.n_states = np.ascontiguousarray(n_states, np.int32)
+        self.unary = np.ascontiguousarray(unary, np.float64)
+        self.scope_start = np.ascontiguousarray(scope_start, np.int64)
+        self.scope = np.ascontiguousarray(scope, np.int32)
+        self.table_start = np.ascontiguousarray(table_start, np.int64)
+        self.energies = np.ascontiguousarray(energies, np.float64)
+        self.constant = constant
+        cdef GraphView* g = &self.view
+        g.n_variables = len(self.n_states)
+        g.n_factors = len(self.table_start)
+        self.state_start = np.zeros(g.n_variables + 1, np.int64)
+        self.entry_start = np.zeros(g.n_factors + 1, np.int64)
+        self.incident_start = np.zeros(g.n_variables + 1, np.int64)
+        self.incident = np.empty(len(self.scope), np.int32)
+        g.n_states = <const int32_t*>address(self.n_states)
+        g.state_start = <const int64_t*>address(self.state_start)
+        g.unary = <const double*>address(self.unary)
+        g.scope_start = <const int64_t*>address(self.scope_start)
+        g.scope = <const int32_t*>address(self.scope)
+        g.table_start = <const int64_t*>address(self.table_start)
+        g.energies = <const double*>address(self.energies)
+        g.entry_start = <const int64_t*>address(self.entry_start)
+        g.incident_start = <const int64_t*>address(self.incident_start)
+        g.incident = <const int32_t*>address(self.incident)
+        with nogil:
+            fill_indexes(g)
+
+    def __reduce__(self):
+        return Graph, (self.n_states, self.unary, self.scope_start, self.scope,
+                       self.table_start, self.energies, self.constant)
+
+    @property
+    def n_variables(self):
+        return self.view.n_variables
+
+    @property
+    def n_factors(self):
+        return self.view.n_factors
+
+    def score(self, states):
+        """Return the energy of each row of ``states``, which must hold valid indices."""
+        cdef const int32_t[:, ::1] rows = np.ascontiguousarray(states, np.int32)
+        result = np.empty(rows.shape[0])
+        cdef double[::1] out = result
+        cdef GraphView* g = &self.view
+        cdef Py_ssize_t row, v, f, i, entry
+        cdef long double total
+        with nogil:
+            for row in range(rows.shape[0]):
+                total = self.constant
+                for v in range(g.n_variables):
+                    total += g.unary[g.state_start[v] + rows[row, v]]
+                for f in range(g.n_factors):
+                    entry = 0
+                    for i in range(g.scope_start[f], g.scope_start[f + 1]):
+                        entry = entry * g.n_states[g.scope[i]] + rows[row, g.scope[i]]
+                    total += g.energies[g.table_start[f] + entry]
+                out[row] = <double>total
+        return result
+
+
+cdef void fill_indexes(GraphView* g) noexcept nogil:
+    cdef int64_t* state_start = <int64_t*>g.state_start
+    cdef int64_t* entry_start = <int64_t*>g.entry_start
+    cdef int64_t* cursor = <int64_t*>g.incident_start
+    cdef int32_t* incident = <int32_t*>g.incident
+    cdef Py_ssize_t v, f, i, size
+    for f in range(g.n_factors):
+        size = 1
+        for i in range(g.scope_start[f], g.scope_start[f + 1]):
+            size *= g.n_states[g.scope[i]]
+            cursor[g.scope[i]] += 1
+        entry_start[f + 1] = entry_start[f] + size
+    for v in range(g.n_variables):
+        state_start[v + 1] = state_start[v] + g.n_states[v]
+        cursor[v + 1] += cursor[v]
+    # Each cursor starts at the end of its variable's list, and so finishes at its start.
+    for f in range(g.n_factors - 1, -1, -1):
+        for i in range(g.scope_start[f], g.scope_start[f + 1]):
+            cursor[g.scope[i]] -= 1
+            incident[cursor[g.scope[i]]] = f

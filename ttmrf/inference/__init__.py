@@ -1,0 +1,1 @@
+"""Queries on a model: prepare, plan, run the engines, and report."""

@@ -1,0 +1,117 @@
+"""The options that every query shares, and the budget that they grant."""
+
+import math
+import os
+import sys
+import time
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, fields
+from numbers import Integral, Real
+from typing import Any, TypedDict
+
+import numpy as np
+
+from ttmrf._core.budget import Budget
+from ttmrf._typing import Ints
+from ttmrf.errors import ModelError
+from ttmrf.inference.memory import default_memory_limit
+from ttmrf.inference.progress import ProgressBar
+from ttmrf.model.variables import Variables
+
+
+class QueryOptions(TypedDict, total=False):
+    """The keyword arguments of every query; ``Options`` has their meanings and defaults."""
+
+    method: str
+    tol: float
+    max_rank: int | None
+    time_limit: float | None
+    memory_limit: float | None
+    threads: int | None
+    order: Sequence[Hashable] | None
+    progress: bool | None
+    seed: int | None
+
+
+@dataclass(frozen=True)
+class Options:
+    """Checked options of one query."""
+
+    method: str = "auto"
+    tol: float = 1e-6  # absolute, on log Z, a probability or an energy
+    max_rank: int | None = None
+    time_limit: float | None = 60.0  # seconds; None for no limit
+    memory_limit: float | None = None  # bytes; None for half of what is free
+    threads: int | None = None  # None for every core that the process may use
+    order: Sequence[Hashable] | None = None  # every variable, first eliminated first
+    progress: bool | None = None  # None for a bar only when stderr is a terminal
+    seed: int | None = 0  # None to draw afresh
+
+    @classmethod
+    def checked(cls, given: QueryOptions, methods: Sequence[str]) -> "Options":
+        """Return the options; raise ModelError for one that is unknown or out of range."""
+        for name in given.keys() - _NAMES:
+            raise ModelError(f"unknown option {name!r}; choose among {', '.join(_NAMES)}")
+        options = cls(**given)
+        if options.method not in methods:
+            raise ModelError(f"method must be one of {', '.join(methods)}; got {options.method!r}")
+        for name, value in given.items():
+            if name in _RANGES and (value is not None or name == "tol"):
+                kind, least, wanted = _RANGES[name]
+                if not isinstance(value, kind) or not value >= least:
+                    raise ModelError(f"{name} must be {wanted}; got {value!r}")
+        return options
+
+    def order_indices(self, names: Variables) -> Ints | None:
+        """Return the user's elimination order as variable indices, if there is one."""
+        if self.order is None:
+            return None
+        order = names.indices([self.order])[0]
+        counts = np.bincount(order, minlength=len(names))
+        if (counts != 1).any():
+            index = int((counts != 1).argmax())
+            raise ModelError(
+                f"order must list every variable once; {names.names[index]!r} is there "
+                f"{counts[index]} times"
+            )
+        return order
+
+    @contextmanager
+    def budget(self) -> Iterator[Budget]:
+        """Start the clock, and show progress until the block ends."""
+        seconds = math.inf if self.time_limit is None else self.time_limit
+        memory = default_memory_limit() if self.memory_limit is None else self.memory_limit
+        show = self.progress
+        if show is None:
+            show = sys.stderr is not None and sys.stderr.isatty()
+        bar = ProgressBar(time.monotonic(), seconds) if show else None
+        try:
+            yield Budget(seconds, int(min(memory, 2**62)), self.threads or allowed_cores(), bar)
+        finally:
+            if bar is not None:
+                bar.close()
+
+
+_NAMES = tuple(field.name for field in fields(Options))
+_RANGES: dict[str, tuple[type, Any, str]] = {
+    "tol": (Real, 0, "a number, 0 or more"),
+    "max_rank": (Integral, 1, "a whole number, 1 or more"),
+    "time_limit": (Real, 0, "a number of seconds, 0 or more"),
+    "memory_limit": (Real, 1, "a positive number of bytes"),
+    "threads": (Integral, 1, "a whole number, 1 or more"),
+    "seed": (Integral, 0, "a whole number, 0 or more"),
+}
+
+
+def allowed_cores() -> int:
+    """Return the number of cores on which this process may run."""
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+
+
+def raise_if_interrupted(budget: Budget, best: object) -> None:
+    """Raise a pending Ctrl-C, with the best answer so far (or None) as its ``result``."""
+    raised = budget.interruption
+    if raised is not None:
+        raised.result = best  # type: ignore[attr-defined]
+        raise raised

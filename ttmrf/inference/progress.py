@@ -1,0 +1,38 @@
+"""A progress bar for long queries."""
+
+import math
+import time
+from typing import Any
+
+_QUIET_SECONDS = 1.0
+
+
+class ProgressBar:
+    """Shows the stage and the share of the time limit used, on stderr, after a second."""
+
+    def __init__(self, started: float, seconds: float) -> None:
+        self._started, self._seconds = started, seconds
+        self._stage = "planning"
+        self._bar: Any = None
+
+    def __call__(self, stage: str | None) -> None:
+        self._stage = stage or self._stage
+        elapsed = time.monotonic() - self._started
+        if elapsed < _QUIET_SECONDS:
+            return
+        if self._bar is None:
+            from tqdm import tqdm  # slow to import, and most queries end before this
+
+            limited = math.isfinite(self._seconds)
+            layout = "{desc} |{bar}| {n:.0f} s of at most {total:.0f} s"
+            self._bar = tqdm(
+                total=self._seconds if limited else None,
+                bar_format=layout if limited else "{desc}: {n:.0f} s",
+                leave=False,
+            )
+        self._bar.n = min(elapsed, self._seconds)
+        self._bar.set_description_str(self._stage)
+
+    def close(self) -> None:
+        if self._bar is not None:
+            self._bar.close()

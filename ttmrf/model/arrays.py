@@ -1,0 +1,138 @@
+"""A model's factors as flat arrays: what readers build, writers walk and queries prepare."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from ttmrf._typing import Bools, Floats, Ints, Shape
+from ttmrf.model.structured import Factor
+
+_ENTRIES_AT_ONCE = 2**22
+
+
+def running_total(sizes: Ints | Sequence[int]) -> Ints:
+    """Return where each of some consecutive runs starts, followed by their total length."""
+    starts = np.zeros(len(sizes) + 1, np.int64)
+    np.cumsum(sizes, out=starts[1:])
+    return starts
+
+
+def scaled(energies: Floats, scale: Floats | float) -> Floats:
+    """Multiply energies by a factor's scale. A hard zero stays one, whatever the scale."""
+    forbidden = energies == np.inf
+    return np.where(forbidden, np.inf, np.where(forbidden, 0.0, energies) * scale)
+
+
+@dataclass(frozen=True, eq=False)
+class FactorArrays:
+    """Factor f has energy ``scale[f]`` times function ``function[f]`` of its scope's states.
+
+    Function t >= 0 is the table ``energies[table_start[t]:table_start[t + 1]]``, in C order along
+    the scope; function -1 - t is ``structured[t]``. Factors with one function are tied. Energies
+    are finite or +inf. The arrays are never changed, so results and threads can share them.
+    """
+
+    n_states: Ints  # int32, one per variable
+    scope_start: Ints  # int64, one per factor and one more
+    scope: Ints  # int32
+    function: Ints  # int64
+    scale: Floats
+    is_cpt: Bools  # the scope's last variable is a child of the others
+    table_start: Ints  # int64, one per table and one more
+    energies: Floats
+    structured: tuple[Factor, ...] = ()
+
+    @classmethod
+    def concatenate(cls, n_states: Ints, parts: Sequence["FactorArrays"]) -> "FactorArrays":
+        """Join the factors of ``parts``, in order, keeping one entry per structured object."""
+        structured = {id(kind): kind for part in parts for kind in part.structured}
+        number = {key: -1 - t for t, key in enumerate(structured)}
+        functions, n_tables = [], 0
+        for part in parts:
+            function = part.function + n_tables
+            if part.structured:
+                renumbered = np.array([number[id(kind)] for kind in part.structured])
+                formula = part.function < 0
+                function[formula] = renumbered[-1 - part.function[formula]]
+            functions.append(function)
+            n_tables += len(part.table_start) - 1
+
+        def joined(arrays: list, dtype: type) -> np.ndarray:
+            return np.concatenate([np.empty(0, dtype), *arrays], dtype=dtype)
+
+        return cls(
+            n_states,
+            running_total(joined([part.orders for part in parts], np.int64)),
+            joined([part.scope for part in parts], np.int32),
+            joined(functions, np.int64),
+            joined([part.scale for part in parts], np.float64),
+            joined([part.is_cpt for part in parts], np.bool_),
+            running_total(joined([np.diff(part.table_start) for part in parts], np.int64)),
+            joined([part.energies for part in parts], np.float64),
+            tuple(structured.values()),
+        )
+
+    @property
+    def n_factors(self) -> int:
+        return len(self.function)
+
+    @property
+    def orders(self) -> Ints:
+        return self.scope_start[1:] - self.scope_start[:-1]
+
+    @cached_property
+    def state_start(self) -> Ints:
+        """Where each variable's states begin, in an array with one entry per state."""
+        return running_total(self.n_states)
+
+    def scope_of(self, factor: int) -> Ints:
+        return self.scope[self.scope_start[factor] : self.scope_start[factor + 1]]
+
+    def shape_of(self, factor: int) -> Shape:
+        return tuple(self.n_states[self.scope_of(factor)].tolist())
+
+    def table_of(self, factor: int) -> Floats:
+        """Return one factor's energies, scaled, with an axis per variable of its scope."""
+        function, shape = self.function[factor], self.shape_of(factor)
+        if function < 0:
+            table = self.structured[-1 - function].table(shape)
+        else:
+            table = self.energies[self.table_start[function] : self.table_start[function + 1]]
+        return scaled(table.reshape(shape), self.scale[factor])
+
+    def groups(self) -> Iterator[tuple[Factor | None, Shape, Ints, Ints]]:
+        """Yield (kind, shape, factors, scopes) for sets of factors that NumPy can treat at once.
+
+        The factors of a set have one shape and one structured kind, which is None for tables.
+        """
+        orders = self.orders
+        for order in np.unique(orders).tolist():
+            factors = np.flatnonzero(orders == order)
+            scopes = self.scope[self.scope_start[factors, None] + np.arange(order)]
+            keys = np.column_stack([np.minimum(self.function[factors], 0), self.n_states[scopes]])
+            by_key = np.lexsort(keys.T)
+            changes = np.flatnonzero(np.diff(keys[by_key], axis=0).any(axis=1)) + 1
+            for members in np.split(by_key, changes):
+                function, *shape = keys[members[0]].tolist()
+                kind = self.structured[-1 - function] if function < 0 else None
+                yield kind, tuple(shape), factors[members], scopes[members]
+
+    def score(self, states: Ints) -> Floats:
+        """Return the energy of each row of valid state indices."""
+        total = np.zeros(len(states))
+        for kind, shape, factors, scopes in self.groups():
+            n_rows = max(1, _ENTRIES_AT_ONCE // max(scopes.size, len(factors)))
+            for start in range(0, len(states), n_rows):
+                local = states[start : start + n_rows, scopes]
+                if kind is None:
+                    entry = np.zeros(local.shape[:2], np.int64)
+                    for axis, size in enumerate(shape):
+                        entry = entry * size + local[:, :, axis]
+                    terms = self.energies[self.table_start[self.function[factors]] + entry]
+                else:
+                    flat = local.reshape(len(local) * len(factors), len(shape))
+                    terms = kind.energies(shape, flat).reshape(local.shape[:2])
+                total[start : start + n_rows] += scaled(terms, self.scale[factors]).sum(axis=1)
+        return total

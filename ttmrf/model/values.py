@@ -1,0 +1,53 @@
+"""Check the numbers of a table, and turn them into energies."""
+
+from collections.abc import Callable
+from typing import Literal
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ttmrf._typing import Floats
+from ttmrf.errors import ModelError
+
+Domain = Literal["weights", "energies", "log_weights"]
+
+# Sums of many such energies still fit a double.
+MAX_ENERGY = 1e290
+
+_ALLOWED = {
+    "weights": "finite and not negative",
+    "energies": f"within {MAX_ENERGY:g} of 0, or +inf to forbid a labelling",
+    "log_weights": f"within {MAX_ENERGY:g} of 0, or -inf to forbid a labelling",
+}
+
+
+def as_floats(values: ArrayLike, place: str) -> Floats:
+    """Return ``values`` as a float64 array; raise ModelError, naming ``place``, if it is none."""
+    try:
+        array = np.asarray(values)
+        if array.dtype.kind in "biufO":
+            return array.astype(np.float64, copy=False)
+    except (TypeError, ValueError, OverflowError):
+        pass
+    raise ModelError(f"{place}: expected a rectangular array of real numbers")
+
+
+def to_energies(values: Floats, domain: Domain, place: Callable[[int], str]) -> Floats:
+    """Return ``values`` as a new C-ordered array of energies.
+
+    Raises ModelError at the first invalid entry, which ``place(flat position)`` describes.
+    """
+    energies = np.empty(values.shape)
+    if domain == "weights":
+        with np.errstate(divide="ignore", invalid="ignore"):
+            np.subtract(0.0, np.log(values, out=energies), out=energies)
+    else:
+        np.multiply(values, 1.0 if domain == "energies" else -1.0, out=energies)
+    if energies.size and not (energies.min() >= -MAX_ENERGY and energies.max() <= MAX_ENERGY):
+        valid = (np.abs(energies) <= MAX_ENERGY) | (energies == np.inf)
+        if not valid.all():
+            first = int(valid.argmin())
+            raise ModelError(
+                f"{place(first)} is {values.flat[first]}; {domain} must be {_ALLOWED[domain]}"
+            )
+    return energies

@@ -1,0 +1,1 @@
+"""The kinds of structured factor, which ``ttmrf.factors`` publishes."""

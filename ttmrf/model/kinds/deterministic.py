@@ -1,0 +1,182 @@
+"""Conditional tables in which the child, the scope's last variable, is a function of the rest."""
+
+from abc import abstractmethod
+from collections.abc import Iterable
+from typing import ClassVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ttmrf._typing import Floats, Ints, Shape
+from ttmrf.errors import ModelError
+from ttmrf.model.kinds import parameters
+from ttmrf.model.structured import Factor
+
+
+class Deterministic(Factor):
+    """The child's state index is the ``outcome`` of a running total of its parents' indices."""
+
+    is_cpt = True
+    initial: ClassVar[int] = 0
+
+    @abstractmethod
+    def combine(self, totals: Ints, axis: int, labels: Ints) -> Ints:
+        """Take one more parent into the totals. The parents may come in any order."""
+
+    def outcome(self, totals: Ints) -> Ints:
+        """Return the child's state for each final total."""
+        return totals
+
+    @abstractmethod
+    def child_states(self, parents: Shape) -> int:
+        """Return how many states the child needs; raise ModelError if the parents do not suit."""
+
+    def check(self, shape: Shape) -> None:
+        if not shape:
+            raise ModelError(f"{type(self).__name__} needs a scope of parents and then a child")
+        needed = self.child_states(shape[:-1])
+        if shape[-1] < needed:
+            raise ModelError(
+                f"{type(self).__name__} needs a child, listed last, with at least {needed} states; "
+                f"it has {shape[-1]}"
+            )
+
+    def energies(self, shape: Shape, states: Ints) -> Floats:
+        totals = np.full(len(states), self.initial)
+        for axis in range(len(shape) - 1):
+            totals = self.combine(totals, axis, states[:, axis])
+        return np.where(self.outcome(totals) == states[:, -1], 0.0, np.inf)
+
+
+class Sum(Deterministic):
+    """The child is the sum of its parents."""
+
+    def combine(self, totals: Ints, axis: int, labels: Ints) -> Ints:
+        return totals + labels
+
+    def child_states(self, parents: Shape) -> int:
+        return sum(parents) - len(parents) + 1
+
+
+class Max(Deterministic):
+    """The child is the largest of its parents."""
+
+    def combine(self, totals: Ints, axis: int, labels: Ints) -> Ints:
+        return np.maximum(totals, labels)
+
+    def child_states(self, parents: Shape) -> int:
+        return max(parents, default=1)
+
+
+class Min(Deterministic):
+    """The child is the smallest of its parents."""
+
+    initial = 2**31
+
+    def combine(self, totals: Ints, axis: int, labels: Ints) -> Ints:
+        return np.minimum(totals, labels)
+
+    def child_states(self, parents: Shape) -> int:
+        if not parents:
+            raise ModelError("Min needs at least one parent")
+        return min(parents)
+
+
+class _Gate(Deterministic):
+    def child_states(self, parents: Shape) -> int:
+        if max(parents, default=2) > 2:
+            raise ModelError(
+                f"{type(self).__name__} needs parents of 2 states, but parent "
+                f"{parents.index(max(parents))} has {max(parents)}; see Max, Min and Additive"
+            )
+        return 2
+
+
+class Or(_Gate):
+    """The child is 1 if any of its binary parents is."""
+
+    def combine(self, totals: Ints, axis: int, labels: Ints) -> Ints:
+        return totals | labels
+
+
+class And(_Gate):
+    """The child is 1 if all of its binary parents are."""
+
+    initial = 1
+
+    def combine(self, totals: Ints, axis: int, labels: Ints) -> Ints:
+        return totals & labels
+
+
+class Xor(_Gate):
+    """The child is 1 if an odd number of its binary parents are."""
+
+    def combine(self, totals: Ints, axis: int, labels: Ints) -> Ints:
+        return totals ^ labels
+
+
+class _Count(Deterministic):
+    def __init__(self, t: int) -> None:
+        self.t = int(parameters.whole(t, f"{type(self).__name__}: t"))
+
+    def combine(self, totals: Ints, axis: int, labels: Ints) -> Ints:
+        return np.minimum(totals + labels, max(self.t + 1, 0))  # larger sums are all alike
+
+    def child_states(self, parents: Shape) -> int:
+        return 2
+
+
+class Threshold(_Count):
+    """The child is 1 if the sum of its parents is at least ``t``."""
+
+    def outcome(self, totals: Ints) -> Ints:
+        return (totals >= self.t).astype(np.int64)
+
+
+class Exactly(_Count):
+    """The child is 1 if the sum of its parents equals ``t``."""
+
+    def outcome(self, totals: Ints) -> Ints:
+        return (totals == self.t).astype(np.int64)
+
+
+class Additive(Deterministic):
+    """The child is ``outer[sum of inner[i][parent i]]``, where all are whole numbers."""
+
+    def __init__(self, inner: Iterable[ArrayLike], outer: ArrayLike) -> None:
+        self.inner = tuple(
+            parameters.whole(row, f"Additive: inner[{i}]", 1)
+            for i, row in enumerate(parameters.listed(inner, "Additive: inner"))
+        )
+        self.outer = parameters.indices(outer, "Additive: outer", 1)
+
+    def combine(self, totals: Ints, axis: int, labels: Ints) -> Ints:
+        return totals + self.inner[axis][labels]
+
+    def outcome(self, totals: Ints) -> Ints:
+        return self.outer[totals]
+
+    def child_states(self, parents: Shape) -> int:
+        check_parents("Additive", "inner", [len(row) for row in self.inner], parents)
+        low = sum(int(row.min()) for row in self.inner)
+        high = sum(int(row.max()) for row in self.inner)
+        if low < 0 or high >= len(self.outer):
+            raise ModelError(
+                f"Additive: the sums run from {low} to {high}, "
+                f"but outer has entries 0...{len(self.outer) - 1}"
+            )
+        return int(self.outer[low : high + 1].max()) + 1
+
+
+def check_parents(kind: str, argument: str, sizes: list[int], parents: Shape) -> None:
+    """Raise ModelError unless an argument has an item of the right size for each parent."""
+    if len(sizes) != len(parents):
+        raise ModelError(
+            f"{kind} has {argument} for {len(sizes)} parents, but the scope has {len(parents)} "
+            "parents and then the child"
+        )
+    for axis, (size, n_states) in enumerate(zip(sizes, parents, strict=True)):
+        if size != n_states:
+            raise ModelError(
+                f"{kind}: {argument}[{axis}] suits a parent of {size} states, not {n_states}"
+            )

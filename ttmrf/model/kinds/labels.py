@@ -1,0 +1,126 @@
+"""Factors that compare the labels of their variables, or count the distinct ones."""
+
+import math
+from functools import cache
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ttmrf._typing import Floats, Ints, Shape
+from ttmrf.errors import ModelError
+from ttmrf.model.kinds import parameters
+from ttmrf.model.structured import Factor
+
+_MAX_PATTERN_ORDER = 11  # the pairs of 11 variables fit the bits of one integer
+
+
+class Potts(Factor):
+    """Energy ``base`` if all the labels agree, and ``base + penalty`` if not. Any order.
+
+    >>> Potts(2.0).table((2, 2))
+    array([[0., 2.],
+           [2., 0.]])
+    """
+
+    def __init__(self, penalty: float, base: float = 0.0) -> None:
+        self.penalty = float(parameters.energies(penalty, "Potts: penalty"))
+        self.base = float(parameters.finite(base, "Potts: base"))
+
+    def energies(self, shape: Shape, states: Ints) -> Floats:
+        agree = (states[:, 1:] == states[:, :1]).all(axis=1)
+        return np.where(agree, self.base, self.base + self.penalty)
+
+
+class TruncatedDistance(Factor):
+    """Energy ``weight * min(|a - b| ** power, cap)`` on two labels. ``cap`` may be infinite."""
+
+    def __init__(self, weight: float, cap: float, power: float = 1) -> None:
+        self.weight = float(parameters.finite(weight, "TruncatedDistance: weight"))
+        self.cap = parameters.non_negative(cap, "TruncatedDistance: cap")
+        self.power = float(parameters.finite(power, "TruncatedDistance: power"))
+        if self.power <= 0:
+            raise ModelError(f"TruncatedDistance: power is {power}; it must be above 0")
+
+    def check(self, shape: Shape) -> None:
+        if len(shape) != 2:
+            raise ModelError(f"TruncatedDistance needs 2 variables, not {len(shape)}")
+        with np.errstate(over="ignore", invalid="ignore"):
+            farthest = self.energies(shape, np.array([[0, max(shape) - 1]]))[0]
+        parameters.finite(farthest, "TruncatedDistance: the largest energy")
+
+    def energies(self, shape: Shape, states: Ints) -> Floats:
+        distance = np.abs(np.subtract(states[:, 0], states[:, 1], dtype=float))
+        with np.errstate(over="ignore"):
+            return self.weight * np.minimum(distance**self.power, self.cap)
+
+
+class GeneralisedPotts(Factor):
+    """One energy for each way in which up to 11 labels can be equal or differ.
+
+    ``values`` follows OpenGM's order. For three variables: all differ, only x0 = x1, only x0 = x2,
+    only x1 = x2, all equal.
+    """
+
+    def __init__(self, values: ArrayLike) -> None:
+        self.values = parameters.energies(values, "GeneralisedPotts: values", 1)
+
+    def check(self, shape: Shape) -> None:
+        if len(shape) > _MAX_PATTERN_ORDER:
+            raise ModelError(f"GeneralisedPotts takes at most {_MAX_PATTERN_ORDER} variables")
+        needed = len(_all_patterns(len(shape)))
+        if len(self.values) != needed:
+            raise ModelError(
+                f"GeneralisedPotts on {len(shape)} variables needs {needed} values, "
+                f"not {len(self.values)}"
+            )
+
+    def energies(self, shape: Shape, states: Ints) -> Floats:
+        return self.values[np.searchsorted(_all_patterns(len(shape)), _patterns(states))]
+
+
+def _patterns(states: Ints) -> Ints:
+    """Give each row a mask with one bit for each of its equal pairs."""
+    masks = np.zeros(len(states), np.int64)
+    for bit, (i, j) in enumerate(zip(*np.tril_indices(states.shape[1], -1), strict=True)):
+        masks |= (states[:, i] == states[:, j]).astype(np.int64) << bit
+    return masks
+
+
+@cache
+def _all_patterns(order: int) -> Ints:
+    partitions = np.zeros((1, 0), np.int8)
+    for _ in range(order):  # the next item joins one of the blocks so far, or opens a new one
+        choices = partitions.max(axis=1, initial=-1) + 2
+        rows, block = np.nonzero(np.arange(order) < choices[:, None])
+        partitions = np.column_stack([partitions[rows], block.astype(np.int8)])
+    return np.sort(_patterns(partitions))
+
+
+class LabelLimit(Factor):
+    """Energy ``ok`` if the variables use at most ``limit`` distinct labels, and ``bad`` if not."""
+
+    def __init__(self, limit: int, ok: float = 0.0, bad: float = math.inf) -> None:
+        self.limit = int(parameters.indices(limit, "LabelLimit: limit"))
+        self.ok = float(parameters.energies(ok, "LabelLimit: ok"))
+        self.bad = float(parameters.energies(bad, "LabelLimit: bad"))
+
+    def energies(self, shape: Shape, states: Ints) -> Floats:
+        return np.where(_distinct(states)[1].sum(axis=1) <= self.limit, self.ok, self.bad)
+
+
+class LabelCost(Factor):
+    """Each label k that some variable takes costs ``costs[k]``, once. Later labels are free."""
+
+    def __init__(self, costs: ArrayLike) -> None:
+        self.costs = parameters.energies(costs, "LabelCost: costs", 1)
+
+    def energies(self, shape: Shape, states: Ints) -> Floats:
+        labels, is_first = _distinct(states)
+        costs = np.append(self.costs, 0.0).take(labels, mode="clip")
+        return np.where(is_first, costs, 0.0).sum(axis=1)
+
+
+def _distinct(states: Ints) -> tuple[Ints, np.ndarray]:
+    """Sort each row, and flag the first of each run of equal labels."""
+    labels = np.sort(states, axis=1).astype(np.int64)
+    return labels, np.diff(labels, axis=1, prepend=-1) > 0

@@ -1,0 +1,77 @@
+"""Check the arguments of a structured factor, and copy them so that it cannot change."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ttmrf._typing import Floats, Ints
+from ttmrf.errors import ModelError
+from ttmrf.model.values import MAX_ENERGY, as_floats, to_energies
+
+# Running totals of whole numbers this small stay exact in a double.
+_MAX_WHOLE = 2**40
+_ROW_SUM_TOLERANCE = 1e-6
+_SHAPES = ("one number", "a list of numbers", "a matrix")
+
+
+def _array(values: ArrayLike, place: str, ndim: int) -> Floats:
+    array = as_floats(values, place).copy()
+    if array.ndim != ndim:
+        raise ModelError(f"{place} must be {_SHAPES[ndim]}; got shape {array.shape}")
+    return array
+
+
+def _require(valid: ArrayLike, array: Floats, place: str, rule: str) -> None:
+    if not np.all(valid):
+        index = np.unravel_index(np.argmin(valid), array.shape)
+        entry = str([int(i) for i in index]) if index else ""
+        raise ModelError(f"{place}{entry} is {array[index]:g}; it must be {rule}")
+
+
+def finite(values: ArrayLike, place: str, ndim: int = 0) -> Floats:
+    array = _array(values, place, ndim)
+    _require(np.abs(array) <= MAX_ENERGY, array, place, "finite")
+    return array
+
+
+def energies(values: ArrayLike, place: str, ndim: int = 0) -> Floats:
+    array = _array(values, place, ndim)
+    return to_energies(array, "energies", lambda i: f"{place}[{i}]" if ndim else place)
+
+
+def non_negative(value: float, place: str) -> float:
+    array = _array(value, place, 0)
+    _require(array >= 0, array, place, "0 or more")
+    return float(array)
+
+
+def whole(values: ArrayLike, place: str, ndim: int = 0) -> Ints:
+    array = _array(values, place, ndim)
+    _require((array == np.rint(array)) & (abs(array) <= _MAX_WHOLE), array, place, "a whole number")
+    return array.astype(np.int64)
+
+
+def indices(values: ArrayLike, place: str, ndim: int = 0) -> Ints:
+    array = whole(values, place, ndim)
+    _require(array >= 0, array.astype(float), place, "0 or more")
+    return array
+
+
+def probabilities(values: ArrayLike, place: str, ndim: int = 0) -> Floats:
+    array = _array(values, place, ndim)
+    _require((array >= 0) & (array <= 1), array, place, "a probability, in [0, 1]")
+    return array
+
+
+def distributions(values: ArrayLike, place: str, ndim: int) -> Floats:
+    """Return probabilities that sum to 1 along their last axis."""
+    array = probabilities(values, place, ndim)
+    sums = np.asarray(array.sum(axis=-1))
+    _require(np.abs(sums - 1) <= _ROW_SUM_TOLERANCE, sums, f"{place}: the sum of the row", "1")
+    return array / sums[..., None]
+
+
+def listed(values: object, place: str) -> list:
+    try:
+        return list(values)  # type: ignore[call-overload]
+    except TypeError:
+        raise ModelError(f"{place} must be a list, not {values!r}") from None

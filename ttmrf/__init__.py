@@ -11,6 +11,8 @@ from ttmrf.errors import ResourceLimitError as ResourceLimitError
 from ttmrf.errors import ZeroProbabilityError as ZeroProbabilityError
 
 if TYPE_CHECKING:
+    from ttmrf.io.files import read as read
+    from ttmrf.io.files import read_evidence as read_evidence
     from ttmrf.model.model import Model as Model
 
 __version__ = "0.1.0"
@@ -18,6 +20,8 @@ __version__ = "0.1.0"
 # Names load on first use, so that the command line imports only what its job needs.
 _HOMES = {
     "Model": "model.model",
+    "read": "io.files",
+    "read_evidence": "io.files",
 }
 _SUBMODULES = ("factors", "plot", "rank_one", "tt")
 

@@ -1,0 +1,186 @@
+"""Weights in decimal, read as energies and printed from them, whatever the locale.
+
+Reading rounds correctly, by Eisel and Lemire's idea: a product with the leading bits of a power
+of ten settles nearly every number, and the few that fall near a tie go to Python's own parser.
+"""
+
+from cpython.conversion cimport PyOS_string_to_double
+from libc.float cimport DBL_EPSILON
+from libc.math cimport INFINITY, M_LN10, exp, fabs, floor, frexp, log
+from libc.string cimport memcpy, memset
+
+
+cdef extern from *:
+    ctypedef unsigned long long uint128 "unsigned __int128"
+    int leading_zeros "__builtin_clzll" (unsigned long long) noexcept
+
+
+cdef enum:
+    FARTHEST = 350
+    MOST_DIGITS = 19
+
+# 10^e is bits * 2^shift, rounded down. Each is worked out when it is first needed.
+cdef struct Power:
+    uint64_t bits
+    int shift
+
+cdef Power powers[2 * FARTHEST + 1]
+cdef uint64_t tens[MOST_DIGITS + 1]
+tens[:] = [10**e for e in list(range(MOST_DIGITS + 1))]
+
+
+cdef inline Power* power_of_ten(int exponent) except NULL:
+    cdef Power* power = &powers[exponent + FARTHEST]
+    cdef object exact
+    if power.bits == 0:
+        exact = (int("1" + "0" * (exponent + FARTHEST)) << 1300) // int("1" + "0" * FARTHEST)
+        spare = exact.bit_length() - 64
+        power[0] = Power(exact >> spare, spare - 1300)
+    return power
+
+
+cdef inline bint is_digit(char character) noexcept:
+    return <unsigned char>(character - 48) < 10
+
+
+cdef inline const char* take_digits(const char* at, Decimal* number, bint fraction) noexcept:
+    cdef uint64_t digits = number.digits, full = tens[MOST_DIGITS - 1]
+    cdef const char* first = at
+    while is_digit(at[0]) and digits < full:
+        digits = 10 * digits + (at[0] - 48)
+        at += 1
+    number.digits = digits
+    number.exponent -= (at - first) * fraction
+    while is_digit(at[0]):
+        number.shortened = True
+        number.exponent += not fraction
+        at += 1
+    return at
+
+
+cdef const char* parse_decimal(const char* text, Decimal* number) noexcept:
+    cdef const char* at = text + (text[0] == c"-" or text[0] == c"+")
+    cdef int64_t written = 0
+    cdef bint small
+    if not is_digit(at[at[0] == c"."]):
+        return NULL
+    number[0] = Decimal(0, 0, text[0] == c"-", False, text)
+    at = take_digits(at, number, False)
+    if at[0] == c".":
+        at = take_digits(at + 1, number, True)
+    if at[0] != c"e" and at[0] != c"E":
+        return at
+    small = at[1] == c"-"
+    at += 1 + (small or at[1] == c"+")
+    if not is_digit(at[0]):
+        return NULL
+    while is_digit(at[0]):
+        written = 10 * written + (at[0] - 48)
+        if written > <int64_t>tens[15]:
+            return NULL
+        at += 1
+    number.exponent += -written if small else written
+    return at
+
+
+cdef double nearest_double(const Decimal* number) except -1:
+    """Return the magnitude of a number that is not 0, or 0 if it is no normal double."""
+    if number.exponent < -FARTHEST or number.exponent > FARTHEST:
+        return 0
+    cdef Power* power = power_of_ten(number.exponent)
+    cdef int zeros = leading_zeros(number.digits)
+    cdef uint64_t top = (<uint128>(number.digits << zeros) * power.bits) >> 64
+    cdef int spare = 10 + <int>(top >> 63)
+    cdef int64_t half = 1 << (spare - 1), past_half = <int64_t>(top & (2 * half - 1)) - half
+    cdef int64_t biased = power.shift - zeros + 64 + spare + 1075
+    cdef double value
+    cdef char* end
+    if biased < 1 or biased > 2045:
+        return 0
+    # The exact product exceeds ``top`` by less than 2, or 18 if digits were dropped.
+    if -(18 if number.shortened else 2) <= past_half <= 0:
+        return fabs(PyOS_string_to_double(number.start, &end, NULL))
+    top = ((biased - 1) << 52) + (top >> spare) + (past_half > 0)
+    memcpy(&value, &top, 8)
+    return value
+
+
+cdef double energy_of(const Decimal* number) except? -1:
+    if number.digits == 0:
+        return INFINITY
+    cdef double weight = nearest_double(number)
+    if weight == 0:
+        return -(log(<double>number.digits) + number.exponent * M_LN10)
+    return 0.0 - log(weight)
+
+
+def magnitude(bytes text):
+    """Return the double that the readers take for a weight, or 0 beyond the normal range."""
+    cdef Decimal number
+    if parse_decimal(text, &number) == NULL:
+        raise ValueError(f"not a number: {text!r}")
+    return nearest_double(&number) if number.digits else 0.0
+
+
+cdef inline void print_digits(char* out, uint64_t value, int count) noexcept:
+    while count:
+        count -= 1
+        out[count] = 48 + value % 10
+        value //= 10
+
+
+cdef inline int count_digits(uint64_t value) noexcept:
+    cdef int count = 1
+    while count <= MOST_DIGITS and value >= tens[count]:
+        count += 1
+    return count
+
+
+cdef char* print_whole(char* out, uint64_t value) noexcept:
+    cdef int count = count_digits(value)
+    print_digits(out, value, count)
+    return out + count
+
+
+cdef char* print_decimal(char* out, uint64_t digits, int exponent) noexcept:
+    """Print digits * 10^exponent as Python would."""
+    while digits % 10 == 0:
+        digits //= 10
+        exponent += 1
+    cdef int count = count_digits(digits), point = count + exponent
+    if exponent >= 0 and point <= 9:
+        return print_whole(out, digits * tens[exponent])
+    if -4 < point <= 0:
+        memset(out, c"0", 2 - point)
+        out[1] = c"."
+        return print_whole(out + 2 - point, digits)
+    cdef int after = count - (point if 0 < point <= 9 else 1)
+    out = print_whole(out, digits // tens[after])
+    out[0] = c"."  # always there, since some parsers take "1e-05" for an integer and a word
+    print_digits(out + 1, digits % tens[after], max(after, 1))
+    out += 1 + max(after, 1)
+    if 0 < point <= 9:
+        return out
+    out[0] = c"e"
+    out[1] = c"-" if point < 1 else c"+"
+    return print_whole(out + 2, abs(point - 1))
+
+
+cdef char* print_weight(char* out, double energy) except NULL:
+    if energy == INFINITY:
+        return print_whole(out, 0)
+    cdef int binary
+    cdef uint64_t bits = <uint64_t>(frexp(exp(-energy), &binary) * 2.0**63) << 1
+    cdef int exponent = <int>floor((binary - 1) * 0.30102999566398120) - 16
+    cdef Power* power = power_of_ten(-exponent)
+    cdef uint64_t digits = (<uint128>bits * power.bits) >> (64 - binary - power.shift)
+    # An energy fixes its weight only this closely. Printing the roundest number within
+    # that margin brings a weight of 0.1 back as 0.1.
+    cdef uint64_t margin = <uint64_t>(digits * DBL_EPSILON * (1.25 + fabs(energy))) + 1
+    cdef uint64_t low = digits - margin, high = digits + margin, unit = 1
+    while high // 10 > low // 10:
+        low //= 10
+        high //= 10
+        unit *= 10
+        exponent += 1
+    return print_decimal(out, min(max((digits + unit // 2) // unit, low + 1), high), exponent)

@@ -1,0 +1,1 @@
+"""File formats and other libraries: each module builds or reads a model."""

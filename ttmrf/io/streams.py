@@ -1,0 +1,94 @@
+"""Open files for reading, and write them so that a failure leaves the old one in place."""
+
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from importlib import import_module
+from typing import IO
+
+from ttmrf.errors import FormatError, ModelError, ResourceLimitError
+
+PathLike = str | os.PathLike[str]
+
+_COMPRESSORS = {".gz": "gzip", ".xz": "lzma"}
+
+
+def extensions(path: PathLike) -> tuple[str, str]:
+    """Return the extension that gives the format and the one that gives the compression, or ""."""
+    stem, last = os.path.splitext(os.fspath(path).lower())
+    return (os.path.splitext(stem)[1], last) if last in _COMPRESSORS else (last, "")
+
+
+@contextmanager
+def naming(path: PathLike) -> Iterator[None]:
+    """Put the file's name before the message of any error in its contents."""
+    try:
+        yield
+    except (FormatError, ModelError) as error:
+        raise FormatError(f"{os.fspath(path)}: {error}") from None
+    except MemoryError:
+        raise ResourceLimitError(f"{os.fspath(path)}: the model does not fit in memory") from None
+
+
+@contextmanager
+def reading(path: PathLike) -> Iterator[IO[bytes]]:
+    """Open a file, decompressing it if its name says so."""
+    compression = extensions(path)[1]
+    with open(path, "rb") as file:
+        if not compression:
+            yield file
+            return
+        import lzma
+        import zlib
+
+        try:
+            with import_module(_COMPRESSORS[compression]).open(file) as stream:
+                yield stream
+        except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
+            raise FormatError(f"cannot decompress it as {compression}: {error}") from None
+
+
+@contextmanager
+def writing(path: PathLike) -> Iterator[IO[bytes]]:
+    """Open a file that takes the place of ``path`` only if the block succeeds."""
+    compression = extensions(path)[1]
+    with _replacing(path) as file:
+        if compression == ".gz":
+            import gzip
+
+            with gzip.GzipFile("", "wb", 6, file, mtime=0) as stream:
+                yield stream  # type: ignore[misc]
+        elif compression:
+            import lzma
+
+            with lzma.open(file, "wb", preset=2) as packed:
+                yield packed
+        else:
+            yield file
+
+
+@contextmanager
+def _replacing(path: PathLike) -> Iterator[IO[bytes]]:
+    mode = os.stat(path).st_mode if os.path.exists(path) else None
+    if mode is not None and not stat.S_ISREG(mode):  # a pipe or a device must stay what it is
+        with open(path, "wb") as file:
+            yield file
+        return
+    if mode is not None:
+        os.close(os.open(path, os.O_WRONLY))  # renaming alone would ignore write protection
+    target = os.path.realpath(path)
+    draft = os.path.join(os.path.dirname(target), f".ttmrf-{os.urandom(6).hex()}.part")
+    try:
+        with open(draft, "x+b") as file:
+            if mode is not None:
+                os.chmod(draft, stat.S_IMODE(mode))
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(draft, target)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror or str(error), os.fspath(path)) from None
+    finally:
+        with suppress(OSError):
+            os.unlink(draft)

@@ -19,6 +19,9 @@ cdef extern from *:
     #define ttmrf_store(p, q) (*(ttmrf_quad*)(p) = (q))
     #define ttmrf_splat(x) ((ttmrf_quad){(x), (x), (x), (x)})
     #define ttmrf_lane(q, i) ((q)[i])
+    #define ttmrf_quad_of(a, b, c, d) ((ttmrf_quad){(a), (b), (c), (d)})
+    /* C has no minimum of vectors, but compilers turn this loop into that one instruction. */
+    #define ttmrf_least(a, b) ({ ttmrf_quad a_ = (a), b_ = (b); double x_[4], y_[4], z_[4]; ttmrf_store(x_, a_); ttmrf_store(y_, b_); _Pragma("GCC unroll 1") for (int i_ = 0; i_ < 4; i_++) z_[i_] = x_[i_] < y_[i_] ? x_[i_] : y_[i_]; ttmrf_load(z_); })
     """
     ctypedef void vectorised "TTMRF_CLONES void"
     ctypedef double quad "ttmrf_quad"
@@ -26,3 +29,5 @@ cdef extern from *:
     void store "ttmrf_store"(double* target, quad value) noexcept nogil
     quad splat "ttmrf_splat"(double value) noexcept nogil
     double lane "ttmrf_lane"(quad value, int index) noexcept nogil
+    quad quad_of "ttmrf_quad_of"(double a, double b, double c, double d) noexcept nogil
+    quad least "ttmrf_least"(quad a, quad b) noexcept nogil  # lane by lane; b where a is NaN

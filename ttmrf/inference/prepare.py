@@ -1,73 +1,147 @@
 """From a model and its evidence to the plain graph that engines see, and back."""
 
+import math
+from collections.abc import Callable
+
 import numpy as np
 
-from ttmrf._core.graph import Graph
 from ttmrf._core.reduction import Reduction
 from ttmrf._typing import Floats, Ints
+from ttmrf.errors import ResourceLimitError
 from ttmrf.model.arrays import FactorArrays
+from ttmrf.model.lowering.barren import draw_children
+from ttmrf.model.lowering.forms import LARGEST_TABLE
+from ttmrf.model.lowering.lowered import Lowered
+
+Joint = Callable[[Ints], Floats]
+"""Gives the distribution of some model variables, under the same evidence, by a new query."""
 
 
 class Prepared:
     """Evidence applied, impossible states pruned and structured factors lowered to tables.
 
-    ``observed`` has each variable's state index, or -1. ``graph`` is None if pruning alone shows
-    that no labelling is possible. ``order_hints`` are elimination orders of ``graph`` that its
-    lowered factors were built for.
+    The arguments are those of ``Lowered``. ``graph`` is None if pruning alone shows that no
+    labelling is possible. ``order_hints`` are elimination orders of ``graph`` that its lowered
+    factors were built for. ``error`` bounds what lowering adds to the error of log Z or of a
+    probability.
     """
 
-    def __init__(self, arrays: FactorArrays, observed: Ints) -> None:
+    def __init__(
+        self,
+        arrays: FactorArrays,
+        observed: Ints,
+        needed: Ints | None = None,
+        minimising: bool = False,
+        memory: int = 2**32,
+    ) -> None:
         self.arrays = arrays
-        state_start = arrays.state_start
-        source = Graph(
-            arrays.n_states,
-            np.zeros(state_start[-1]),
-            arrays.scope_start,
-            arrays.scope,
-            arrays.table_start[arrays.function],
-            arrays.energies,
-        )
-        alive = np.repeat(observed < 0, arrays.n_states)
-        seen = np.flatnonzero(observed >= 0)
-        alive[state_start[seen] + observed[seen]] = True
-        self._reduction = Reduction(source, alive, arrays.scale)
+        self.lowered = lowered = Lowered(arrays, observed, needed, minimising, memory=memory)
+        self._reduction = Reduction(lowered.source, lowered.alive, lowered.scale)
         self.graph = self._reduction.graph
+        self.exact = lowered.exact
+        self.error = math.inf if lowered.unverified else 0.0
         self.order_hints: list[Ints] = []
+        for hint in lowered.order_hints if self.graph is not None else ():
+            order = self._reduction.variable_map[hint]
+            self.order_hints.append(order[order >= 0])
 
     @property
     def variable_map(self) -> Ints:
-        """Each model variable's index in ``graph``, or -1 where only one state is possible."""
-        return self._reduction.variable_map
+        """Each model variable's index in ``graph``, or -1 where it is decided or dropped."""
+        return self._reduction.variable_map[: len(self.arrays.n_states)]
 
-    def states(self, rows: Ints) -> Ints:
-        """Turn rows of the graph's states into rows of the model's."""
-        return self._reduction.expand_states(rows)
+    def graph_order(self, order: Ints) -> Ints:
+        """Turn an elimination order of the model's variables into one of the graph's."""
+        mapped = self._reduction.variable_map[self.lowered.extended_order(order)]
+        return mapped[mapped >= 0]
+
+    def states(self, rows: Ints, rng: np.random.Generator | None = None) -> Ints:
+        """Turn rows of the graph's states into the model's; ``rng`` draws the dropped children."""
+        states = self._reduction.expand_states(rows)
+        states = np.ascontiguousarray(states[:, : len(self.arrays.n_states)])
+        if self.lowered.dropped:
+            draw_children(self.arrays, self.lowered.dropped, states, np.random.default_rng(rng))
+        return states
 
     def marginals(self, marginals: Floats) -> Floats:
-        """Turn the graph's marginals into the model's, laid out by ``arrays.state_start``."""
-        return self._reduction.expand_marginals(marginals)
+        """Turn the graph's marginals into the model's, laid out by ``arrays.state_start``.
 
-    def factor_marginals(self, marginals: Floats, factor_marginals: Floats) -> "FactorMarginals":
+        Those of variables that were not ``needed`` mean nothing.
+        """
+        return self._reduction.expand_marginals(marginals)[: self.arrays.state_start[-1]]
+
+    def factor_marginals(
+        self, marginals: Floats, factor_marginals: Floats, joint: Joint | None = None
+    ) -> "FactorMarginals":
         """Turn the graph's variable and factor marginals into those of the model's factors."""
         flat = self._reduction.expand_factor_marginals(marginals, factor_marginals)
-        return FactorMarginals(self.arrays, flat, self._reduction.source.entry_start)
+        return FactorMarginals(self.lowered, flat, joint)
 
 
 class FactorMarginals:
-    """The distribution of each model factor's scope: ``flat[start[f]:start[f + 1]]`` for f."""
+    """The distribution of each model factor's scope.
 
-    def __init__(self, arrays: FactorArrays, flat: Floats, start: Ints) -> None:
-        self.arrays, self.flat, self.start = arrays, flat, start
+    That of factor f is ``flat[start[f]:start[f + 1]]`` unless lowering moved it. A chain does not
+    hold the distribution of its whole scope, so ``joint`` is asked for that.
+    """
+
+    def __init__(self, lowered: Lowered, flat: Floats, joint: Joint | None) -> None:
+        self.lowered, self.flat, self.joint = lowered, flat, joint
+        self.arrays, self.start = lowered.arrays, lowered.source.entry_start
 
     def table(self, factor: int) -> Floats:
         """Return one factor's marginal, with an axis per variable of its scope."""
-        entries = self.flat[self.start[factor] : self.start[factor + 1]]
-        return entries.reshape(self.arrays.shape_of(factor))
+        shape = self.arrays.shape_of(factor)
+        if factor not in self.lowered.moved:
+            return self.flat[self.start[factor] : self.start[factor + 1]].reshape(shape)
+        if math.prod(shape) > LARGEST_TABLE:
+            raise ResourceLimitError(
+                f"the marginal of factor {factor} has more than {LARGEST_TABLE} entries; "
+                "ask ttmrf.joint for a few of its variables"
+            )
+        fixed = self.lowered.observed[self.arrays.scope_of(factor)].tolist()
+        table = np.zeros(shape)
+        table[tuple(slice(None) if state < 0 else state for state in fixed)] = self._free(factor)
+        return table
+
+    def _free(self, factor: int) -> Floats:
+        """Return the distribution of a moved factor's unobserved variables."""
+        scope = self.arrays.scope_of(factor)
+        free = scope[self.lowered.observed[scope] < 0]
+        home = self.lowered.moved[factor]
+        if not len(free):
+            return np.ones(())
+        if home is not None:
+            source = self.lowered.source
+            stored = source.scope[source.scope_start[home] : source.scope_start[home + 1]]
+            table = self.flat[self.start[home] : self.start[home + 1]]
+            axes = [stored.tolist().index(variable) for variable in free]
+            return table.reshape(source.n_states[stored]).transpose(axes)
+        if self.joint is None:
+            raise ResourceLimitError(f"factor {factor} has no table; ask ttmrf.joint instead")
+        return self.joint(free)
 
     def mean_energy(self) -> float:
-        """Return the expected energy of the model."""
-        arrays, sizes = self.arrays, np.diff(self.start)
-        shift = arrays.table_start[arrays.function] - self.start[:-1]
-        energies = arrays.energies[np.repeat(shift, sizes) + np.arange(len(self.flat))]
-        weights = self.flat * np.repeat(arrays.scale, sizes)
-        return float(weights @ np.where(energies == np.inf, 0.0, energies))
+        """Return the expected energy; raise ResourceLimitError if a noisy factor is too large."""
+        lowered, sizes = self.lowered, np.diff(self.start)
+        shift = lowered.source.table_start - self.start[:-1]
+        energies = lowered.source.energies[np.repeat(shift, sizes) + np.arange(len(self.flat))]
+        weights = self.flat * np.repeat(lowered.scale, sizes)
+        for factor, links in lowered.summed.items():
+            weights[self.start[links.start] : self.start[links.stop]] = 0.0
+            scope = self.arrays.scope_of(factor)
+            free = scope[lowered.observed[scope] < 0]
+            if math.prod(self.arrays.n_states[free].tolist()) > LARGEST_TABLE:
+                raise ResourceLimitError(
+                    f"the mean energy and the entropy need the joint distribution of the "
+                    f"{len(scope)} variables of the noisy factor {factor}, which is too large"
+                )
+        return _expected(weights, energies) + sum(map(self._mean_of_summed, lowered.summed))
+
+    def _mean_of_summed(self, factor: int) -> float:
+        fixed = self.lowered.observed[self.arrays.scope_of(factor)]
+        return _expected(self._free(factor), self.arrays.table_of(factor, fixed))
+
+
+def _expected(weights: Floats, energies: Floats) -> float:
+    return float(np.vdot(weights, np.where(energies == np.inf, 0.0, energies)))

@@ -1,7 +1,7 @@
 """A model's factors as flat arrays: what readers build, writers walk and queries prepare."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -93,14 +93,35 @@ class FactorArrays:
     def shape_of(self, factor: int) -> Shape:
         return tuple(self.n_states[self.scope_of(factor)].tolist())
 
-    def table_of(self, factor: int) -> Floats:
-        """Return one factor's energies, scaled, with an axis per variable of its scope."""
+    def kind_of(self, factor: int) -> Factor:
+        """Return the formula of a factor that is not a table."""
+        return self.structured[-1 - self.function[factor]]
+
+    def table_of(self, factor: int, fixed: Ints | None = None) -> Floats:
+        """Return one factor's energies, scaled, with an axis per variable of its scope.
+
+        An axis whose entry in ``fixed`` is not -1 is held at that state, and left out.
+        """
         function, shape = self.function[factor], self.shape_of(factor)
         if function < 0:
-            table = self.structured[-1 - function].table(shape)
-        else:
-            table = self.energies[self.table_start[function] : self.table_start[function + 1]]
-        return scaled(table.reshape(shape), self.scale[factor])
+            return scaled(self.kind_of(factor).table(shape, fixed), self.scale[factor])
+        table = self.energies[self.table_start[function] : self.table_start[function + 1]]
+        index = () if fixed is None else tuple(slice(None) if s < 0 else s for s in fixed)
+        return scaled(table.reshape(shape)[index], self.scale[factor])
+
+    def select(self, factors: Ints | Bools) -> "FactorArrays":
+        """Return some of the factors, given by index or by mask, with the same functions."""
+        orders = self.orders[factors]
+        scope_start = running_total(orders)
+        shift = np.repeat(self.scope_start[:-1][factors] - scope_start[:-1], orders)
+        return replace(
+            self,
+            scope_start=scope_start,
+            scope=self.scope[shift + np.arange(len(shift))],
+            function=self.function[factors],
+            scale=self.scale[factors],
+            is_cpt=self.is_cpt[factors],
+        )
 
     def groups(self) -> Iterator[tuple[Factor | None, Shape, Ints, Ints]]:
         """Yield (kind, shape, factors, scopes) for sets of factors that NumPy can treat at once.

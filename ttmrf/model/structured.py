@@ -2,14 +2,16 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Hashable, Sequence
 
 import numpy as np
 
 from ttmrf._typing import Floats, Ints, Shape
 from ttmrf.errors import ResourceLimitError
+from ttmrf.model.chain import Chain, Reading, TooLargeError, diagram
 
 MAX_TABLE_ENTRIES = 2**27
-_ROWS_AT_ONCE = 2**16
+_ROWS_AT_ONCE = 2**14
 
 
 class Factor(ABC):
@@ -17,6 +19,16 @@ class Factor(ABC):
 
     is_cpt = False
     """Whether this is the distribution of the scope's last variable given the others."""
+    is_symmetric = False
+    """Whether the order of the scope, a child aside, makes no difference."""
+    prefers_table = False
+    """Whether a table that fits is better than a chain, however small."""
+
+    @property
+    def signature(self) -> Hashable:
+        """Equal for two objects only if they are the same function, so that they share tables."""
+        values = tuple(vars(self).values())
+        return (type(self), values) if all(type(v) in (int, float) for v in values) else id(self)
 
     def check(self, shape: Shape) -> None:  # noqa: B027
         """Raise ModelError if the factor cannot apply to variables with these state counts."""
@@ -25,17 +37,80 @@ class Factor(ABC):
     def energies(self, shape: Shape, states: Ints) -> Floats:
         """Return the energy of each row of ``states``, which is (k, len(shape))."""
 
-    def table(self, shape: Shape) -> Floats:
-        """Return all the energies; raise ResourceLimitError if there are too many."""
-        size = math.prod(shape)
-        if size > MAX_TABLE_ENTRIES:
+    def table(self, shape: Shape, fixed: Ints | None = None) -> Floats:
+        """Return all the energies; raise ResourceLimitError if there are too many.
+
+        An axis whose entry in ``fixed`` is not -1 is held at that state, and left out.
+        """
+        free = [axis for axis in range(len(shape)) if fixed is None or fixed[axis] < 0]
+        sizes = [shape[axis] for axis in free]
+        if math.prod(sizes) > MAX_TABLE_ENTRIES:
             raise ResourceLimitError(
                 f"{type(self).__name__} on {len(shape)} variables has more than "
                 f"{MAX_TABLE_ENTRIES} entries, too many to write out as a table"
             )
-        strides = np.array([math.prod(shape[i + 1 :]) for i in range(len(shape))], np.int64)
-        flat = np.empty(size)
-        for start in range(0, size, _ROWS_AT_ONCE):
-            places = np.arange(start, min(start + _ROWS_AT_ONCE, size))
-            flat[places] = self.energies(shape, places[:, None] // strides % np.array(shape, int))
-        return flat.reshape(shape)
+        split = len(sizes)
+        while split and (split == len(sizes) or math.prod(sizes[split - 1 :]) <= _ROWS_AT_ONCE):
+            split -= 1
+        n_rows = math.prod(sizes[split:])
+        states = np.zeros((len(shape), n_rows), np.int64).T
+        if fixed is not None:
+            states[:] = fixed
+        states[:, free[split:]] = np.indices(sizes[split:]).reshape(-1, n_rows).T
+        table = np.empty((*sizes[:split], n_rows))
+        for leading in np.ndindex(*sizes[:split]):
+            states[:, free[:split]] = leading
+            table[leading] = self.energies(shape, states)
+        return table.reshape(sizes)
+
+    def chain(self, reading: Reading) -> Chain:
+        """Return the factor as a chain of tables; raise TooLargeError if none fits."""
+        raise TooLargeError
+
+    def parts(self) -> Sequence["Factor"]:
+        """Return factors on the same scope that add up to this one, and have smaller chains."""
+        return (self,)
+
+    def splits(self, fixed: Ints) -> bool:
+        """Return True if this evidence is known to leave a product of unary factors."""
+        return False
+
+    def least_energy(self, shape: Shape) -> float:
+        """Return a lower bound on the energy, for MAP when neither a table nor a chain fits."""
+        return 0.0 if self.is_cpt else -math.inf
+
+    def draw(self, parents: Ints, rng: np.random.Generator) -> Ints:
+        """Draw a conditional table's child for each row of its parents' states."""
+        raise NotImplementedError
+
+
+class Running(Factor):
+    """A factor that can read its variables one by one, in any order, keeping only a total."""
+
+    def start(self, shape: Shape) -> np.ndarray:
+        """Return an array whose one row is the total before any variable is read."""
+        return np.zeros(1, np.int64)
+
+    @abstractmethod
+    def advance(self, totals: np.ndarray, read: Ints, labels: Ints) -> np.ndarray:
+        """Take a label of axis ``read[-1]`` into each total; ``read`` lists the axes so far."""
+
+    @abstractmethod
+    def close(self, totals: np.ndarray) -> Floats:
+        """Return the energy of totals that have read every axis."""
+
+    def energies(self, shape: Shape, states: Ints) -> Floats:
+        totals, axes = self.start(shape).repeat(len(states), axis=0), np.arange(len(shape))
+        for axis in range(len(shape)):
+            totals = self.advance(totals, axes[: axis + 1], states[:, axis])
+        return self.close(totals)
+
+    def chain(self, reading: Reading) -> Chain:
+        moves, last = diagram(reading, self.start(reading.shape), self.advance, self.close)
+        return Chain.from_diagram(moves, last, reading.room)
+
+
+def draw_rows(probabilities: Floats, rng: np.random.Generator) -> Ints:
+    """Draw one column from each row."""
+    cumulative = probabilities.cumsum(axis=1)
+    return (cumulative <= rng.random((len(cumulative), 1)) * cumulative[:, -1:]).sum(axis=1)

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from ttmrf._typing import Floats, Ints, Shape
 from ttmrf.errors import ModelError
+from ttmrf.model.chain import Chain, Reading, diagram
 from ttmrf.model.kinds import parameters
 from ttmrf.model.structured import Factor
 
@@ -17,6 +18,7 @@ class Deterministic(Factor):
     """The child's state index is the ``outcome`` of a running total of its parents' indices."""
 
     is_cpt = True
+    is_symmetric = True
     initial: ClassVar[int] = 0
 
     @abstractmethod
@@ -41,11 +43,31 @@ class Deterministic(Factor):
                 f"it has {shape[-1]}"
             )
 
+    def child(self, inputs: Ints) -> Ints:
+        """Return the child's state for each row of the parents'."""
+        totals = np.full(len(inputs), self.initial)
+        for axis in range(inputs.shape[1]):
+            totals = self.combine(totals, axis, inputs[:, axis])
+        return self.outcome(totals)
+
     def energies(self, shape: Shape, states: Ints) -> Floats:
-        totals = np.full(len(states), self.initial)
-        for axis in range(len(shape) - 1):
-            totals = self.combine(totals, axis, states[:, axis])
-        return np.where(self.outcome(totals) == states[:, -1], 0.0, np.inf)
+        return np.where(self.child(states[:, :-1]) == states[:, -1], 0.0, np.inf)
+
+    def draw(self, parents: Ints, rng: np.random.Generator) -> Ints:
+        return self.child(parents)
+
+    def moves(self, reading: Reading) -> tuple[list[Ints], Floats]:
+        def advance(totals: Ints, read: Ints, labels: Ints) -> Ints:
+            if len(read) == len(reading.shape):
+                return self.outcome(totals) == labels
+            return self.combine(totals, read[-1], labels)
+
+        return diagram(
+            reading, np.array([self.initial]), advance, lambda right: np.where(right, 0.0, np.inf)
+        )
+
+    def chain(self, reading: Reading) -> Chain:
+        return Chain.from_diagram(*self.moves(reading), reading.room)
 
 
 class Sum(Deterministic):
@@ -142,6 +164,8 @@ class Exactly(_Count):
 
 class Additive(Deterministic):
     """The child is ``outer[sum of inner[i][parent i]]``, where all are whole numbers."""
+
+    is_symmetric = False
 
     def __init__(self, inner: Iterable[ArrayLike], outer: ArrayLike) -> None:
         self.inner = tuple(

@@ -1,20 +1,21 @@
 """Factors that compare the labels of their variables, or count the distinct ones."""
 
 import math
+from collections.abc import Sequence
 from functools import cache
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ttmrf._typing import Floats, Ints, Shape
+from ttmrf._typing import Bools, Floats, Ints, Shape
 from ttmrf.errors import ModelError
 from ttmrf.model.kinds import parameters
-from ttmrf.model.structured import Factor
+from ttmrf.model.structured import Factor, Running
 
 _MAX_PATTERN_ORDER = 11  # the pairs of 11 variables fit the bits of one integer
 
 
-class Potts(Factor):
+class Potts(Running):
     """Energy ``base`` if all the labels agree, and ``base + penalty`` if not. Any order.
 
     >>> Potts(2.0).table((2, 2))
@@ -22,13 +23,21 @@ class Potts(Factor):
            [2., 0.]])
     """
 
+    is_symmetric = True
+
     def __init__(self, penalty: float, base: float = 0.0) -> None:
         self.penalty = float(parameters.energies(penalty, "Potts: penalty"))
         self.base = float(parameters.finite(base, "Potts: base"))
 
-    def energies(self, shape: Shape, states: Ints) -> Floats:
-        agree = (states[:, 1:] == states[:, :1]).all(axis=1)
-        return np.where(agree, self.base, self.base + self.penalty)
+    def advance(self, totals: Ints, read: Ints, labels: Ints) -> Ints:
+        """The total is the common label, or -1 once two differ."""
+        return np.where((totals == labels) | (len(read) == 1), labels, -1)
+
+    def close(self, totals: Ints) -> Floats:
+        return np.where(totals < 0, self.base + self.penalty, self.base)
+
+    def least_energy(self, shape: Shape) -> float:
+        return self.base + min(self.penalty, 0.0)
 
 
 class TruncatedDistance(Factor):
@@ -52,6 +61,9 @@ class TruncatedDistance(Factor):
         distance = np.abs(np.subtract(states[:, 0], states[:, 1], dtype=float))
         with np.errstate(over="ignore"):
             return self.weight * np.minimum(distance**self.power, self.cap)
+
+    def least_energy(self, shape: Shape) -> float:
+        return min(0.0, *self.energies(shape, np.array([[0, max(shape) - 1]])))
 
 
 class GeneralisedPotts(Factor):
@@ -77,6 +89,9 @@ class GeneralisedPotts(Factor):
     def energies(self, shape: Shape, states: Ints) -> Floats:
         return self.values[np.searchsorted(_all_patterns(len(shape)), _patterns(states))]
 
+    def least_energy(self, shape: Shape) -> float:
+        return float(self.values.min())
+
 
 def _patterns(states: Ints) -> Ints:
     """Give each row a mask with one bit for each of its equal pairs."""
@@ -96,8 +111,10 @@ def _all_patterns(order: int) -> Ints:
     return np.sort(_patterns(partitions))
 
 
-class LabelLimit(Factor):
+class LabelLimit(Running):
     """Energy ``ok`` if the variables use at most ``limit`` distinct labels, and ``bad`` if not."""
+
+    is_symmetric = True
 
     def __init__(self, limit: int, ok: float = 0.0, bad: float = math.inf) -> None:
         self.limit = int(parameters.indices(limit, "LabelLimit: limit"))
@@ -107,20 +124,54 @@ class LabelLimit(Factor):
     def energies(self, shape: Shape, states: Ints) -> Floats:
         return np.where(_distinct(states)[1].sum(axis=1) <= self.limit, self.ok, self.bad)
 
+    def start(self, shape: Shape) -> Bools:
+        """The total flags the labels seen. Past the limit it flags them all."""
+        return np.zeros((1, max(shape)), bool)
 
-class LabelCost(Factor):
+    def advance(self, totals: Bools, read: Ints, labels: Ints) -> Bools:
+        seen = totals | (labels[:, None] == np.arange(totals.shape[1]))
+        return seen | (seen.sum(axis=1, keepdims=True) > self.limit)
+
+    def close(self, totals: Bools) -> Floats:
+        return np.where(totals.sum(axis=1) <= self.limit, self.ok, self.bad)
+
+    def least_energy(self, shape: Shape) -> float:
+        return min(self.ok, self.bad)
+
+
+class LabelCost(Running):
     """Each label k that some variable takes costs ``costs[k]``, once. Later labels are free."""
+
+    is_symmetric = True
 
     def __init__(self, costs: ArrayLike) -> None:
         self.costs = parameters.energies(costs, "LabelCost: costs", 1)
+        self._charged = np.flatnonzero(self.costs)
 
     def energies(self, shape: Shape, states: Ints) -> Floats:
         labels, is_first = _distinct(states)
         costs = np.append(self.costs, 0.0).take(labels, mode="clip")
         return np.where(is_first, costs, 0.0).sum(axis=1)
 
+    def parts(self) -> Sequence[Factor]:
+        if len(self._charged) < 2:
+            return (self,)
+        return [LabelCost(np.append(np.zeros(k), self.costs[k])) for k in self._charged]
 
-def _distinct(states: Ints) -> tuple[Ints, np.ndarray]:
+    def start(self, shape: Shape) -> Bools:
+        return np.zeros((1, len(self._charged)), bool)
+
+    def advance(self, totals: Bools, read: Ints, labels: Ints) -> Bools:
+        return totals | (labels[:, None] == self._charged)
+
+    def close(self, totals: Bools) -> Floats:
+        return np.where(totals, self.costs[self._charged], 0.0).sum(axis=1)
+
+    def least_energy(self, shape: Shape) -> float:
+        return float(np.minimum(self.costs, 0.0).sum())
+
+
+def _distinct(states: Ints) -> tuple[Ints, Bools]:
     """Sort each row, and flag the first of each run of equal labels."""
     labels = np.sort(states, axis=1).astype(np.int64)
     return labels, np.diff(labels, axis=1, prepend=-1) > 0

@@ -1,7 +1,7 @@
 """Factors whose energy depends on weighted sums over their variables."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -10,12 +10,12 @@ from numpy.typing import ArrayLike
 from ttmrf._typing import Floats, Ints, Shape
 from ttmrf.errors import ModelError
 from ttmrf.model.kinds import parameters
-from ttmrf.model.structured import Factor
+from ttmrf.model.structured import Factor, Running
 
 _SLACK = 1e-6
 
 
-class SumConstraint(Factor):
+class SumConstraint(Running):
     """Energy ``weight * |sum of coefficients[i][label i] - bound|``.
 
     ``coefficients`` has a list per variable, or is one list that serves them all.
@@ -43,17 +43,25 @@ class SumConstraint(Factor):
         for axis, size in enumerate(shape):
             if len(self._row(axis)) < size:
                 raise ModelError(f"SumConstraint needs {size} coefficients for axis {axis}")
-        reach = sum(float(abs(self._row(axis)).max()) for axis in range(len(shape)))
-        parameters.finite(self.weight * (reach + abs(self.bound)), "SumConstraint: its range")
+        parameters.finite(self.weight * self._reach(shape), "SumConstraint: its largest energy")
 
-    def energies(self, shape: Shape, states: Ints) -> Floats:
-        total = np.zeros(len(states))
-        for axis in range(len(shape)):
-            total += self._row(axis)[states[:, axis]]
-        return self.weight * np.abs(total - self.bound)
+    def _reach(self, shape: Shape) -> float:
+        return abs(self.bound) + sum(float(abs(self._row(i)).max()) for i in range(len(shape)))
+
+    def start(self, shape: Shape) -> Floats:
+        return np.zeros(1)
+
+    def advance(self, totals: Floats, read: Ints, labels: Ints) -> Floats:
+        return totals + self._row(read[-1])[labels]
+
+    def close(self, totals: Floats) -> Floats:
+        return self.weight * np.abs(totals - self.bound)
+
+    def least_energy(self, shape: Shape) -> float:
+        return min(0.0, self.weight * self._reach(shape))
 
 
-class FieldOfExperts(Factor):
+class FieldOfExperts(Running):
     """Energy ``sum of weights[e] * log(1 + (filters[e] . labels) ** 2 / 2)`` over the experts e."""
 
     def __init__(self, filters: ArrayLike, weights: ArrayLike) -> None:
@@ -71,7 +79,23 @@ class FieldOfExperts(Factor):
         parameters.finite(reach * reach, "FieldOfExperts: the largest squared response")
 
     def energies(self, shape: Shape, states: Ints) -> Floats:
-        return np.log1p((states @ self.filters.T) ** 2 / 2) @ self.weights
+        return self.close(states @ self.filters.T)
+
+    def parts(self) -> Sequence[Factor]:
+        return [FieldOfExperts([f], [w]) for f, w in zip(self.filters, self.weights, strict=True)]
+
+    def start(self, shape: Shape) -> Floats:
+        return np.zeros((1, len(self.weights)))
+
+    def advance(self, totals: Floats, read: Ints, labels: Ints) -> Floats:
+        return totals + labels[:, None] * self.filters[:, read[-1]]
+
+    def close(self, totals: Floats) -> Floats:
+        return np.log1p(totals**2 / 2) @ self.weights
+
+    def least_energy(self, shape: Shape) -> float:
+        reach = np.abs(self.filters) @ (np.array(shape) - 1)
+        return float(np.log1p(reach**2 / 2) @ np.minimum(self.weights, 0.0))
 
 
 class Term(NamedTuple):
@@ -90,7 +114,7 @@ class Constraint(NamedTuple):
     bound: float
 
 
-class LinearConstraints(Factor):
+class LinearConstraints(Running):
     """Energy ``ok`` if all the constraints hold, and ``bad`` if not.
 
     A constraint is ``(terms, comparison, bound)``, with comparison "<=", "==" or ">=". A term is
@@ -108,6 +132,14 @@ class LinearConstraints(Factor):
             ) from None
         self.ok = float(parameters.energies(ok, "LinearConstraints: ok"))
         self.bad = float(parameters.energies(bad, "LinearConstraints: bad"))
+        self._terms = [(c, term) for c, one in enumerate(self.constraints) for term in one.terms]
+        self._terms_on: dict[int, set[int]] = {}
+        for index, (_, term) in enumerate(self._terms):
+            for axis, _ in term.pairs:
+                self._terms_on.setdefault(axis, set()).add(index)
+        # A term on several axes needs a column of the total to remember its pairs so far.
+        wide = [i for i, (_, t) in enumerate(self._terms) if len({a for a, _ in t.pairs}) > 1]
+        self._column = {index: len(self.constraints) + i for i, index in enumerate(wide)}
 
     def check(self, shape: Shape) -> None:
         for constraint in self.constraints:
@@ -115,17 +147,44 @@ class LinearConstraints(Factor):
                 if axis >= len(shape) or label >= shape[axis]:
                     raise ModelError(f"LinearConstraints: axis {axis} has no label {label}")
 
-    def energies(self, shape: Shape, states: Ints) -> Floats:
-        holds = np.ones(len(states), bool)
-        for terms, comparison, bound in self.constraints:
-            excess = np.full(len(states), -bound)
-            for coefficient, logic, pairs in terms:
-                settled = np.zeros(len(states), bool)
-                for axis, label in pairs:
-                    settled |= (states[:, axis] == label) != (logic == "all")
-                excess += coefficient * (settled == (logic == "any"))
-            holds &= _violation(excess, comparison) <= _SLACK
+    def parts(self) -> Sequence[Factor]:
+        if self.bad < math.inf or len(self.constraints) < 2:
+            return (self,)
+        first, *others = self.constraints
+        return [LinearConstraints([first], self.ok), *(LinearConstraints([c]) for c in others)]
+
+    def start(self, shape: Shape) -> Floats:
+        totals = np.zeros((1, len(self.constraints) + len(self._column)))
+        for constraint, term in self._terms:
+            if not term.pairs and term.logic != "any":
+                totals[0, constraint] += term.coefficient
+        return totals
+
+    def advance(self, totals: Floats, read: Ints, labels: Ints) -> Floats:
+        totals, seen = totals.copy(), set(read.tolist())
+        for index in sorted(self._terms_on.get(int(read[-1]), ())):
+            constraint, (coefficient, logic, pairs) = self._terms[index]
+            column = self._column.get(index)
+            # One mismatch settles "all", and one match settles "any" and "none".
+            settled = np.zeros(len(totals), bool) if column is None else totals[:, column] > 0
+            for axis, label in pairs:
+                if axis == read[-1]:
+                    settled |= (labels == label) != (logic == "all")
+            complete = all(axis in seen for axis, _ in pairs)
+            if complete:
+                totals[:, constraint] += coefficient * (settled == (logic == "any"))
+            if column is not None:
+                totals[:, column] = 0 if complete else settled
+        return totals
+
+    def close(self, totals: Floats) -> Floats:
+        holds = np.ones(len(totals), bool)
+        for column, (_, comparison, bound) in enumerate(self.constraints):
+            holds &= _violation(totals[:, column] - bound, comparison) <= _SLACK
         return np.where(holds, self.ok, self.bad)
+
+    def least_energy(self, shape: Shape) -> float:
+        return min(self.ok, self.bad)
 
 
 def _violation(excess: Floats, comparison: str) -> Floats:

@@ -7,9 +7,10 @@ from numpy.typing import ArrayLike
 
 from ttmrf._typing import Floats, Ints, Shape
 from ttmrf.errors import ModelError
+from ttmrf.model.chain import Chain, Reading, TooLargeError
 from ttmrf.model.kinds import parameters
 from ttmrf.model.kinds.deterministic import Deterministic, Max, Or, check_parents
-from ttmrf.model.structured import Factor
+from ttmrf.model.structured import Factor, draw_rows
 
 
 class Noisy(Factor):
@@ -60,6 +61,40 @@ class Noisy(Factor):
         chosen = self.f.outcome(totals) == states[:, -1:]
         return 0.0 - np.logaddexp.reduce(np.where(chosen, logs, -np.inf), axis=1)
 
+    def draw(self, parents: Ints, rng: np.random.Generator) -> Ints:
+        inputs = np.zeros((len(parents), len(self.inputs)), np.int64)
+        inputs[:, : len(self.channels)] = parents
+        for axis, channel in enumerate(self.inputs):
+            inputs[:, axis] = draw_rows(channel[inputs[:, axis]], rng)
+        return self.f.child(inputs)
+
+    def splits(self, fixed: Ints) -> bool:
+        return isinstance(self.f, Max | Or) and fixed[-1] == 0
+
+    def chain(self, reading: Reading) -> Chain:
+        """Put each channel in front of its link in the narrowest chain of ``f``."""
+        n_parents, n_inputs = len(self.channels), len(self.inputs)
+        axes = np.array([*range(n_parents, n_inputs), *reading.axes[:-1], n_inputs])
+        shape = (*(channel.shape[1] for channel in self.inputs), reading.shape[-1])
+        fixed = np.append(np.full(n_inputs, -1), reading.fixed[-1])
+        moves, _ = self.f.moves(Reading(shape, axes, fixed, reading.room))
+        rows = [*(self.inputs[axis] for axis in axes[:-1]), np.eye(shape[-1])]
+        widths = [*map(len, moves), 1]
+        if sum(widths[i] * len(rows[i]) * widths[i + 1] for i in range(len(rows))) > reading.room:
+            raise TooLargeError
+        links = []
+        for move, channel, width in zip(moves, rows, widths[1:], strict=True):
+            link = np.zeros((len(move), len(channel), width + 1))  # a move of -1 lands past the end
+            for label in range(move.shape[1]):
+                link[np.arange(len(move)), :, move[:, label]] += channel[:, label]
+            links.append(link[:, :, :-1])
+        with np.errstate(divide="ignore"):
+            logs = [np.log(link) for link in links]
+        if n_inputs > n_parents:  # the leak reads no variable, so it joins the next link
+            leak = logs.pop(0)
+            logs[0] = np.logaddexp.reduce(leak.reshape(-1, 1, 1) + logs[0], axis=0, keepdims=True)
+        return Chain.from_links([0.0 - link for link in logs], summed=True)
+
 
 class NoisyMax(Noisy):
     """``Noisy(Max(), channels, leak)``: the child is as severe as its most severe cause."""
@@ -97,3 +132,24 @@ class NoisyOr(Noisy):
             log_on = np.where(log_off < -1, np.log1p(-np.exp(log_off)), np.log(-np.expm1(log_off)))
         child = states[:, -1]
         return 0.0 - np.where(child == 0, log_off, np.where(child == 1, log_on, -np.inf))
+
+    def chain(self, reading: Reading) -> Chain:
+        """Write all the links at once: a diagnosis network has thousands of these factors."""
+        n = len(self.strengths)
+        if n == 0:
+            return super().chain(reading)
+        strengths = np.append(self.strengths[reading.axes[:-1]], self.leak)
+        with np.errstate(divide="ignore"):
+            stays, fires = 0.0 - np.log1p(-strengths), 0.0 - np.log(strengths)
+        sizes = np.append(np.full(n, 2), reading.shape[-1])
+        child = np.full((2, sizes[-1]), np.inf)
+        child[0, :2], child[1, 1] = (stays[-1], fires[-1]), 0.0
+        if reading.fixed[-1] == 0:
+            energies = np.append(np.zeros(2 * n), child[0])
+            energies[1 : 2 * n : 2] = stays[:-1]
+            return Chain(sizes, np.ones(n + 2, np.int64), 2 * np.arange(n + 1), energies)
+        links = np.full((n, 2, 2, 2), np.inf)
+        links[:, 0, 0, 0] = links[:, 1, :, 1] = 0.0
+        links[:, 0, 1, 0], links[:, 0, 1, 1] = stays[:-1], fires[:-1]
+        widths = np.array([1, *[2] * n, 1])
+        return Chain(sizes, widths, 8 * np.arange(n + 1), np.append(links, child), summed=True)

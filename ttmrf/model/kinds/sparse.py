@@ -5,21 +5,30 @@ from numpy.typing import ArrayLike
 
 from ttmrf._typing import Floats, Ints, Shape
 from ttmrf.errors import ModelError
+from ttmrf.model.chain import distinct_rows, row_keys
 from ttmrf.model.kinds import parameters
-from ttmrf.model.structured import Factor
+from ttmrf.model.structured import Running
 
 
-class Constant(Factor):
+class Constant(Running):
     """The same energy for every labelling."""
+
+    is_symmetric = True
 
     def __init__(self, energy: float) -> None:
         self.energy = float(parameters.energies(energy, "Constant: energy"))
 
-    def energies(self, shape: Shape, states: Ints) -> Floats:
-        return np.full(len(states), self.energy)
+    def advance(self, totals: Ints, read: Ints, labels: Ints) -> Ints:
+        return totals
+
+    def close(self, totals: Ints) -> Floats:
+        return np.full(len(totals), self.energy)
+
+    def splits(self, fixed: Ints) -> bool:
+        return True
 
 
-class Sparse(Factor):
+class Sparse(Running):
     """Energy ``values[i]`` at the state indices ``labels[i]``, and ``default`` everywhere else."""
 
     def __init__(self, labels: ArrayLike, values: ArrayLike, default: float = 0.0) -> None:
@@ -31,7 +40,7 @@ class Sparse(Factor):
                 f"Sparse: {len(self.labels)} rows of labels need as many values, "
                 f"not {len(self.values)}"
             )
-        keys = _keys(self.labels)
+        keys = row_keys(self.labels)
         self._by_key = np.argsort(keys)
         self._keys = keys[self._by_key]
         repeats = np.flatnonzero(self._keys[1:] == self._keys[:-1])
@@ -50,14 +59,26 @@ class Sparse(Factor):
     def energies(self, shape: Shape, states: Ints) -> Floats:
         if not len(self.values):
             return np.full(len(states), self.default)
-        keys = _keys(states)
+        keys = row_keys(states.astype(np.int64))
         nearest = np.minimum(np.searchsorted(self._keys, keys), len(self._keys) - 1)
         listed = self._keys[nearest] == keys
         return np.where(listed, self.values[self._by_key[nearest]], self.default)
 
+    def start(self, shape: Shape) -> Ints:
+        """The total is the first listed row that matches the axes read, or -1."""
+        return np.array([0 if len(self.values) else -1])
 
-def _keys(rows: Ints) -> np.ndarray:
-    """View each row as one sortable item; a flat position could overflow."""
-    padded = np.zeros((len(rows), rows.shape[1] + 1), np.int64)
-    padded[:, 1:] = rows
-    return padded.view(f"V{padded.shape[1] * 8}").ravel()
+    def advance(self, totals: Ints, read: Ints, labels: Ints) -> Ints:
+        if not len(self.values):
+            return totals
+        wanted = self.labels[totals[:, None], read]
+        wanted[:, -1] = labels
+        first, which = distinct_rows(np.concatenate([self.labels[:, read], wanted]))
+        match = first[which[len(self.values) :]]
+        return np.where((totals >= 0) & (match < len(self.values)), match, -1)
+
+    def close(self, totals: Ints) -> Floats:
+        return np.append(self.values, self.default)[totals]
+
+    def least_energy(self, shape: Shape) -> float:
+        return float(self.values.min(initial=self.default))

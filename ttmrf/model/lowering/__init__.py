@@ -1,0 +1,1 @@
+"""Rewrite structured factors as small non-negative tables over auxiliary variables."""

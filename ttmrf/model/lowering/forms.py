@@ -1,0 +1,92 @@
+"""Choose what stands in for one large structured factor: a table, a chain or a bound."""
+
+import math
+from contextlib import suppress
+from typing import NamedTuple
+
+import numpy as np
+
+from ttmrf._typing import Floats, Ints
+from ttmrf.errors import ResourceLimitError
+from ttmrf.model.chain import Chain, Reading, TooLargeError
+from ttmrf.model.lowering.relaxation import exact_chain, relaxed_chain
+from ttmrf.model.structured import Factor
+
+# A table this small beats a chain whatever the plan. MAP's passes favour tables for longer.
+SMALL_TABLE = 2**5
+SMALL_TABLE_FOR_MAP = 2**10
+LARGEST_TABLE = 2**24
+_LARGEST_NOISY_TABLE = 2**21
+
+
+class Form(NamedTuple):
+    """Chains that add up to the factor, or else its table over the unobserved variables."""
+
+    chains: tuple[Chain, ...] = ()
+    table: Floats | None = None
+    exact: bool = True  # or else a lower bound on the energy
+
+
+def summing_form(kind: Factor, reading: Reading, small: int) -> Form:
+    """Return the form with the fewest entries; raise ResourceLimitError if none fits."""
+    size = free_entries(reading)
+    fits = size <= min(reading.room, LARGEST_TABLE)
+    if size > small or not fits:
+        with suppress(TooLargeError):
+            return Form(_chains(kind, reading, size if fits else None))
+    if not fits:
+        raise ResourceLimitError(
+            f"{type(kind).__name__} on {len(reading.shape)} variables fits in memory neither as a "
+            "table nor as a chain; observe some of them, split the factor or raise memory_limit"
+        )
+    return Form(table=kind.table(reading.shape, reading.fixed))
+
+
+def minimising_form(kind: Factor, reading: Reading, exact_at: Ints, small: int, spare: int) -> Form:
+    """Return a form whose hidden states may be minimised over, and that is exact if it can be.
+
+    A noisy factor may take up to ``spare`` entries as a table.
+    """
+    try:
+        form = summing_form(kind, reading, small)
+    except ResourceLimitError:
+        return _constant_bound(kind, reading)
+    if not any(chain.summed for chain in form.chains):
+        return form
+    (summed,) = form.chains
+    size = free_entries(reading)
+    with suppress(TooLargeError):
+        return Form((exact_chain(summed, reading._replace(room=min(size, reading.room))),))
+    if size <= min(_LARGEST_NOISY_TABLE, reading.room, spare):
+        return Form(table=summed.table(reading))
+    with suppress(TooLargeError):
+        return Form((relaxed_chain(summed, reading, exact_at),), exact=False)
+    return _constant_bound(kind, reading)
+
+
+def free_entries(reading: Reading) -> int:
+    """Return the size of the table over the unobserved variables."""
+    return math.prod(np.array(reading.shape)[reading.fixed < 0].tolist())
+
+
+def _chains(kind: Factor, reading: Reading, table_size: int | None) -> tuple[Chain, ...]:
+    """Return the kind's chains, unless a table of ``table_size`` entries would do better."""
+    if table_size is not None and kind.prefers_table:
+        raise TooLargeError
+    room = reading.room if table_size is None else min(reading.room, 4 * table_size)
+    chains = []
+    for part in kind.parts():
+        chains.append(part.chain(reading._replace(room=room)))
+        room -= len(chains[-1].energies)
+    return tuple(chains)
+
+
+def _constant_bound(kind: Factor, reading: Reading) -> Form:
+    least = kind.least_energy(reading.shape)
+    if least == -math.inf:
+        raise ResourceLimitError(
+            f"{type(kind).__name__} on {len(reading.shape)} variables is too large for a table, "
+            "and has no compact form; observe some of them or split the factor"
+        )
+    links = [np.zeros((1, reading.shape[axis], 1)) for axis in reading.axes]
+    return Form((Chain.from_links([links[0] + least, *links[1:]]),), exact=False)

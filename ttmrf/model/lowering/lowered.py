@@ -1,0 +1,275 @@
+"""A model's factors, structured ones included, as one graph of tables."""
+
+import math
+from collections.abc import Hashable
+
+import numpy as np
+
+from ttmrf._core.graph import Graph
+from ttmrf._typing import Bools, Floats, Ints
+from ttmrf.errors import ResourceLimitError
+from ttmrf.model.arrays import FactorArrays, running_total, scaled
+from ttmrf.model.chain import Chain, Reading
+from ttmrf.model.kinds.deterministic import Deterministic
+from ttmrf.model.lowering import forms
+from ttmrf.model.lowering.barren import barren_factors
+from ttmrf.model.lowering.ranking import reading_ranks
+from ttmrf.model.structured import Factor
+
+_BYTES_PER_ENTRY = 32  # a table is copied when it is pooled, pruned and exponentiated
+_MAP_ENTRIES = 2**24  # of exact tables for noisy factors, in all
+
+
+class Lowered:
+    """``source`` has the model's variables and factors first, and then auxiliary ones.
+
+    ``observed`` has each variable's state index, or -1. Conditional tables are dropped if their
+    child is a leaf, unobserved and not among ``needed`` (None keeps them all).
+
+    When ``minimising``, the auxiliary states are a function of the real ones. If ``exact`` is then
+    False, energies are lower bounds; those of noisy factors are tight at the rows of ``exact_at``.
+    """
+
+    def __init__(
+        self,
+        arrays: FactorArrays,
+        observed: Ints,
+        needed: Ints | None = None,
+        minimising: bool = False,
+        exact_at: Ints | None = None,
+        memory: int = 2**32,
+        small: int | None = None,
+    ) -> None:
+        self.arrays, self.observed = arrays, observed
+        self.scale = arrays.scale
+        """What multiplies the energies of each factor of ``source``."""
+        self.exact = True
+        self.order_hints: list[Ints] = []
+        self.chains: list[Ints] = []
+        """The variables that each chain reads. It has one auxiliary variable more than those."""
+        self.dropped: list[int] = []
+        self.moved: dict[int, int | None] = {}
+        """For a factor left empty in ``source``: its table over unobserved variables, if any."""
+        self.summed: dict[int, range] = {}
+        """The links of each factor whose energy is not the sum of its links' energies."""
+        self.unverified: list[int] = []
+        self.ends_in_child: list[int] = []
+        """The links that are the distribution of their last variable."""
+        alive = np.repeat(observed < 0, arrays.n_states)
+        seen = np.flatnonzero(observed >= 0)
+        alive[arrays.state_start[seen] + observed[seen]] = True
+        self.alive: Bools = alive
+        if not arrays.structured:
+            self.source = Graph(
+                arrays.n_states,
+                np.zeros(len(alive)),
+                arrays.scope_start,
+                arrays.scope,
+                arrays.table_start[arrays.function],
+                arrays.energies,
+            )
+            return
+        if needed is not None and not minimising:
+            kept = observed >= 0
+            kept[needed] = True
+            self.dropped = barren_factors(arrays, kept)
+        builder = _Builder(self, minimising, exact_at, memory // _BYTES_PER_ENTRY, small)
+        builder.lower()
+        if self.unverified and minimising:
+            raise ResourceLimitError(self.caveat)
+        self.source, self.scale = builder.graph()
+        self.alive = np.append(alive, np.ones(len(self.source.unary) - len(alive), bool))
+        for factor in self.dropped:
+            child = arrays.scope_of(factor)[-1]
+            self.alive[arrays.state_start[child] + 1 : arrays.state_start[child + 1]] = False
+
+    def extended_order(self, order: Ints) -> Ints:
+        """Put each auxiliary variable into an order just before the next variable of its chain."""
+        if not self.chains:
+            return order
+        ranks = np.where(self.observed < 0, np.argsort(order), -1)
+        times = [np.maximum.accumulate(np.append(ranks[read], -1)) for read in self.chains]
+        return np.argsort(np.concatenate([ranks + 0.5, *times]), kind="stable")
+
+    @property
+    def caveat(self) -> str:
+        """Why an answer cannot be trusted, if a factor is ``unverified``."""
+        return (
+            f"the function of factor {self.unverified[0]} is too large to evaluate everywhere, and "
+            "its compact form was checked on a sample only; pass trusted=True to factors.Function "
+            "to accept that"
+        )
+
+
+class _Builder:
+    """Collects the tables, auxiliary variables and factors that stand in for structured ones."""
+
+    def __init__(
+        self, out: Lowered, minimising: bool, exact_at: Ints | None, room: int, small: int | None
+    ) -> None:
+        arrays = self.arrays = out.arrays
+        self.out, self.minimising, self.room = out, minimising, room
+        self.small = small or (forms.SMALL_TABLE_FOR_MAP if minimising else forms.SMALL_TABLE)
+        self.exact_at = np.zeros((0, len(out.observed)), int) if exact_at is None else exact_at
+        self.table_start = arrays.table_start[np.maximum(arrays.function, 0)]
+        self.scale = np.where(arrays.function < 0, 1.0, arrays.scale)
+        self.pool, self.pool_size = [arrays.energies], len(arrays.energies)
+        self.zero = self.store(np.zeros(1))
+        self.n_variables, self.n_factors = len(arrays.n_states), arrays.n_factors
+        self.widths: list[Ints] = []
+        self.orders: list[Ints] = []
+        self.scopes: list[Ints] = []
+        self.starts: list[Ints] = []
+        self.forms: dict[Hashable, tuple[forms.Form, list[int]]] = {}
+        self.map_room = _MAP_ENTRIES
+
+    def store(self, energies: Floats) -> int:
+        self.pool.append(energies.ravel())
+        self.pool_size += energies.size
+        self.room -= energies.size
+        return self.pool_size - energies.size
+
+    def lower(self) -> None:
+        out, arrays = self.out, self.arrays
+        out.moved = dict.fromkeys(out.dropped)
+        out.summed = {f: range(0) for f in out.dropped if not _is_deterministic(arrays, f)}
+        pending = arrays.function < 0
+        pending[out.dropped] = False
+        orders = arrays.orders
+        bits = np.append(0.0, np.log2(arrays.n_states)[arrays.scope].cumsum())
+        large = (np.diff(bits[arrays.scope_start]) > math.log2(self.small) + 1e-3) & (orders > 2)
+        self.expand(np.flatnonzero(pending & ~large))
+        factors = np.flatnonzero(pending & large).tolist()
+        if not factors:
+            return
+        ignored = np.zeros(arrays.n_factors, bool)
+        ignored[out.dropped] = True
+        ignored[factors] = [
+            arrays.kind_of(f).splits(out.observed[arrays.scope_of(f)]) for f in factors
+        ]
+        self.ranks = reading_ranks(arrays, pending & large, ignored, out.observed < 0)
+        self.ranks[out.observed >= 0] = -1
+        for factor in sorted(factors, key=orders.__getitem__):
+            try:
+                self.replace(factor)
+            except ResourceLimitError as error:
+                raise ResourceLimitError(f"factor {factor}: {error}") from None
+        if out.chains:
+            out.order_hints.append(out.extended_order(np.argsort(self.ranks)))
+
+    def expand(self, factors: Ints) -> None:
+        """Write out whole tables, one for each kind, shape and scale."""
+        if not len(factors):
+            return
+        tables: dict[Hashable, Floats] = {}
+        starts: dict[Hashable, Ints] = {}
+        for kind, shape, members, _ in self.arrays.select(factors).groups():
+            assert kind is not None
+            scales = self.arrays.scale[factors[members]]
+            which = np.zeros(1, int)
+            if scales.min() < scales.max():
+                scales, which = np.unique(scales, return_inverse=True)
+            else:
+                scales = scales[:1]
+            key = (kind.signature, shape)
+            if (key, scales.tobytes()) not in starts:
+                size = math.prod(shape)
+                if len(scales) * size > self.room:
+                    raise ResourceLimitError(
+                        f"factor {factors[members[0]]}: {len(scales)} tables of {size} entries "
+                        f"for {type(kind).__name__} do not fit in memory; raise memory_limit"
+                    )
+                if key not in tables:
+                    tables[key] = kind.table(shape).ravel()
+                first = self.store(scaled(tables[key], scales[:, None]))
+                starts[key, scales.tobytes()] = first + size * np.arange(len(scales))
+            self.table_start[factors[members]] = starts[key, scales.tobytes()][which]
+
+    def replace(self, factor: int) -> None:
+        """Leave a large factor empty, and append what stands in for it."""
+        out, kind, scope = self.out, self.arrays.kind_of(factor), self.arrays.scope_of(factor)
+        axes = np.argsort(self.ranks[scope[: len(scope) - kind.is_cpt]], kind="stable")
+        if kind.is_cpt:
+            axes = np.append(axes, len(axes))
+        if kind.is_symmetric:  # so that all the scopes of one shape share their tables
+            scope, axes = scope[axes], np.arange(len(axes))
+        form, starts = self.form(kind, scope, axes, float(self.arrays.scale[factor]))
+        out.exact &= form.exact
+        out.moved[factor] = None
+        if form.table is not None:
+            out.moved[factor] = self.n_factors
+            free = scope[out.observed[scope] < 0]
+            if kind.is_cpt:
+                out.ends_in_child.append(self.n_factors)
+            self.append(np.array([len(free)]), free, np.array(starts))
+        for chain, start in zip(form.chains, starts, strict=False):
+            if kind.is_cpt:
+                links = np.flatnonzero(np.append(chain.widths[1:-1] > 1, True))
+                out.ends_in_child += (self.n_factors + links).tolist()
+            self.append_chain(chain, scope[axes], start)
+        if any(chain.summed for chain in form.chains):
+            out.summed[factor] = range(self.n_factors - len(scope), self.n_factors)
+        if not all(chain.verified for chain in form.chains):
+            out.unverified.append(factor)
+
+    def form(
+        self, kind: Factor, scope: Ints, axes: Ints, scale: float
+    ) -> tuple[forms.Form, list[int]]:
+        """Return a factor's form, and where each of its chains, or its table, lies in the pool."""
+        shape, fixed = tuple(self.arrays.n_states[scope].tolist()), self.out.observed[scope]
+        exact_at = self.exact_at[:, scope]
+        key = (kind.signature, shape, scale, axes.tobytes(), fixed.tobytes(), exact_at.tobytes())
+        if key not in self.forms:
+            reading = Reading(shape, axes, fixed, self.room)
+            if self.minimising:
+                form = forms.minimising_form(kind, reading, exact_at, self.small, self.map_room)
+                self.map_room -= 0 if form.table is None else form.table.size
+            else:
+                form = forms.summing_form(kind, reading, self.small)
+            if scale != 1.0 and (not form.exact or any(chain.summed for chain in form.chains)):
+                form = forms.Form(table=kind.table(shape, fixed))  # a power of a sum has no chain
+            pieces = [c.energies for c in form.chains] if form.table is None else [form.table]
+            if scale != 1.0:
+                pieces = [scaled(piece, scale) for piece in pieces]
+            self.forms[key] = form, [self.store(piece) for piece in pieces]
+        return self.forms[key]
+
+    def append(self, orders: Ints, scopes: Ints, starts: Ints) -> None:
+        self.orders.append(orders)
+        self.scopes.append(scopes)
+        self.starts.append(starts)
+        self.n_factors += len(orders)
+
+    def append_chain(self, chain: Chain, variables: Ints, start: int) -> None:
+        """Link i joins auxiliary variables i and i + 1. Those with one state are pruned later."""
+        n = len(variables)
+        scopes = np.empty((n, 3), np.int32)
+        scopes[:, 0] = np.arange(self.n_variables, self.n_variables + n)
+        scopes[:, 1], scopes[:, 2] = variables, scopes[:, 0] + 1
+        self.append(np.full(n, 3), scopes.ravel(), chain.starts + start)
+        self.widths.append(chain.widths)
+        self.out.chains.append(variables)
+        self.n_variables += n + 1
+
+    def graph(self) -> tuple[Graph, Floats]:
+        arrays, emptied = self.arrays, list(self.out.moved)
+        orders, scope = arrays.orders, arrays.scope
+        if emptied:
+            stays = np.ones(len(orders), bool)
+            stays[emptied] = False
+            orders, scope = orders * stays, scope[stays.repeat(orders)]
+            self.table_start[emptied] = self.zero
+        n_states = np.concatenate([arrays.n_states, *self.widths])
+        source = Graph(
+            n_states,
+            np.zeros(n_states.sum()),
+            running_total(np.concatenate([orders, *self.orders])),
+            np.concatenate([scope, *self.scopes]),
+            np.concatenate([self.table_start, *self.starts]),
+            np.concatenate(self.pool),
+        )
+        return source, np.append(self.scale, np.ones(self.n_factors - len(orders)))
+
+
+def _is_deterministic(arrays: FactorArrays, factor: int) -> bool:
+    return arrays.function[factor] < 0 and isinstance(arrays.kind_of(factor), Deterministic)

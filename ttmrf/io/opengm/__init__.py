@@ -1,0 +1,1 @@
+"""OpenGM 2 models in HDF5."""

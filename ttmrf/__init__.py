@@ -13,6 +13,7 @@ from ttmrf.errors import ZeroProbabilityError as ZeroProbabilityError
 if TYPE_CHECKING:
     from ttmrf.io.files import read as read
     from ttmrf.io.files import read_evidence as read_evidence
+    from ttmrf.io.files import write as write
     from ttmrf.model.model import Model as Model
 
 __version__ = "0.1.0"
@@ -21,6 +22,7 @@ __version__ = "0.1.0"
 _HOMES = {
     "Model": "model.model",
     "read": "io.files",
+    "write": "io.files",
     "read_evidence": "io.files",
 }
 _SUBMODULES = ("factors", "plot", "rank_one", "tt")

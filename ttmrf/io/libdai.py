@@ -4,9 +4,10 @@ from typing import IO
 
 import numpy as np
 
-from ttmrf._core import text_reading
+from ttmrf._core import text_reading, text_writing
 from ttmrf._core.scanner import Scanner
-from ttmrf.io import limits
+from ttmrf._typing import Ints
+from ttmrf.io import export, limits
 from ttmrf.io.tables import table_factors
 from ttmrf.model.model import Model
 from ttmrf.model.variables import Variables
@@ -35,3 +36,22 @@ def read(stream: IO[bytes]) -> Model:
         dict(zip(distinct.tolist(), n_states.tolist(), strict=True)) if has_gaps else n_states
     )
     return Model.from_arrays(names, table_factors(names, scope_start, scope, table_start, energies))
+
+
+def write(model: Model, stream: IO[bytes]) -> None:
+    model = export.only_tables(model).copy()
+    # The format knows a variable only through its factors.
+    unmentioned = np.bincount(model.arrays.scope, minlength=model.n_variables) == 0
+    for index in np.flatnonzero(unmentioned).tolist():
+        model.add_factor([model.variables[index]], energies=np.zeros(model.n_states[index]))
+    text_writing.fg_text(stream.write, export.as_weights(model.arrays), _labels(model.names))
+
+
+def _labels(names: Variables) -> Ints:
+    """Use the names as labels if reading them back would keep the order; else the positions."""
+    whole = (isinstance(name, int | np.integer) and 0 <= name < 10**18 for name in names.names)
+    if not isinstance(names.names, range) and all(whole):
+        labels = np.array(names.names, np.int64)
+        if (np.diff(labels) > 0).all():
+            return labels
+    return np.arange(len(names))

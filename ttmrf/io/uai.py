@@ -1,18 +1,26 @@
 """The model and evidence files of the UAI inference competitions."""
 
+import re
 from collections.abc import Hashable
 from typing import IO
 
-from ttmrf._core import text_reading
+import numpy as np
+
+from ttmrf._core import text_reading, text_writing
 from ttmrf._core.scanner import Scanner
 from ttmrf.errors import FormatError
-from ttmrf.io import limits
+from ttmrf.io import export, limits
 from ttmrf.io.tables import are_conditional, table_factors
 from ttmrf.model.model import Model
 from ttmrf.model.variables import MAX_TOTAL_STATES, Variables
 
+# pyAgrum names the child after each scope. Against the standard, it lets the first parent
+# change fastest, and nothing else in such a file would show the mistake.
+_FROM_PYAGRUM = re.compile(rb"BAYES\r?\n\d+\r?\n(\d+ )+\r?\n\d+\r?\n\d[\d ]*\d   # ")
+
 
 def read(stream: IO[bytes]) -> Model:
+    from_pyagrum = _FROM_PYAGRUM.match(stream.peek(2**13))  # type: ignore[attr-defined]
     text = Scanner(stream)
     directed = text.accept("bayes")
     if not directed and not text.accept("markov"):
@@ -28,9 +36,24 @@ def read(stream: IO[bytes]) -> Model:
     if text.more():
         raise text.expected(f"the end of the file after {n_factors} tables")
     arrays = table_factors(names, scope_start, scope, table_start, energies)
+    if from_pyagrum and arrays.orders.max() > 2:
+        raise FormatError(
+            "pyAgrum seems to have written this network, and it puts the rows of a table in "
+            "another order than the UAI format does; save it as .bif, or use ttmrf.from_pyagrum"
+        )
     if directed:
         arrays.is_cpt[:] = are_conditional(arrays)
     return Model.from_arrays(names, arrays)
+
+
+def write(model: Model, stream: IO[bytes]) -> None:
+    arrays = export.as_weights(export.only_tables(model).arrays)
+    directed = arrays.n_factors > 0 and arrays.is_cpt.all()
+    if directed:
+        children = arrays.scope[arrays.scope_start[1:] - 1]
+        directed = np.array_equal(np.sort(children), np.arange(len(arrays.n_states)))
+    stream.write(b"BAYES\n" if directed else b"MARKOV\n")
+    text_writing.uai_body(stream.write, arrays)
 
 
 def read_evidence(stream: IO[bytes], model: Model | None) -> dict[Hashable, Hashable]:

@@ -19,6 +19,12 @@ def running_total(sizes: Ints | Sequence[int]) -> Ints:
     return starts
 
 
+def equal_rows(keys: Ints) -> list[Ints]:
+    """Split the row numbers of a matrix into sets whose rows are equal."""
+    by_key = np.lexsort(keys.T)
+    return np.split(by_key, np.flatnonzero(np.diff(keys[by_key], axis=0).any(axis=1)) + 1)
+
+
 def scaled(energies: Floats, scale: Floats | float) -> Floats:
     """Multiply energies by a factor's scale. A hard zero stays one, whatever the scale."""
     forbidden = energies == np.inf
@@ -133,9 +139,7 @@ class FactorArrays:
             factors = np.flatnonzero(orders == order)
             scopes = self.scope[self.scope_start[factors, None] + np.arange(order)]
             keys = np.column_stack([np.minimum(self.function[factors], 0), self.n_states[scopes]])
-            by_key = np.lexsort(keys.T)
-            changes = np.flatnonzero(np.diff(keys[by_key], axis=0).any(axis=1)) + 1
-            for members in np.split(by_key, changes):
+            for members in equal_rows(keys):
                 function, *shape = keys[members[0]].tolist()
                 kind = self.structured[-1 - function] if function < 0 else None
                 yield kind, tuple(shape), factors[members], scopes[members]

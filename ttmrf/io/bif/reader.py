@@ -1,4 +1,4 @@
-"""The Bayesian Interchange Format. Variables and states are named by text."""
+"""Read the blocks of a BIF file, placing each row of a table by its label."""
 
 import math
 import re

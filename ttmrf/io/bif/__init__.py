@@ -1,0 +1,1 @@
+"""The Bayesian Interchange Format. Variables and states are named by text."""

@@ -1,0 +1,15 @@
+from ttmrf._core.budget import Budget
+from ttmrf._core.graph import Graph
+from ttmrf._typing import Ints
+
+def greedy_order(
+    graph: Graph,
+    budget: Budget,
+    max_bits: float,
+    max_work: float,
+    by_fill: bool,
+    size_share: float = ...,
+    noise: float = 0.0,
+    seed: int = 0,
+) -> tuple[Ints | None, int]: ...
+def measure_order(graph: Graph, order: Ints) -> tuple[int, float, float]: ...

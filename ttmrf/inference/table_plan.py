@@ -1,0 +1,216 @@
+"""Plan exact elimination: find a cheap tree of tables, and make it fit the memory.
+
+Every search is paid for out of the time that it could save. Its effort is counted in steps and
+not read from the clock, so a seed gives the same plan on any machine.
+"""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from ttmrf._core.annealing import anneal
+from ttmrf._core.budget import Budget
+from ttmrf._core.graph import Graph
+from ttmrf._core.orders import greedy_order, measure_order
+from ttmrf._core.sweeps import sweep_order
+from ttmrf._core.table_tree import TableTree
+from ttmrf._typing import Ints
+from ttmrf.inference.estimate import Want
+
+_MAX_BITS = 58.0  # log2 of the largest clique that a tree can describe
+
+# Seconds, on one core of an ordinary machine.
+_STEP = 3.3e-9  # of a search
+_PER_FACTOR = 1.2e-7  # of a pass, however small the tables
+_PER_ENTRY = 5e-10  # of a pass, for each entry of an order's cliques
+_PER_SLICE = 2e-5
+_PER_ROTATION = 40 * _STEP
+
+_ROUND_TRIP = 3.3  # the cost of a pass to the root and back, in passes to the root
+_SAVING_SHARE = 0.3  # a search may take this share of the time that it might save,
+_LIMIT_SHARE = 0.03  # or, while no plan is good enough, this share of the limit
+# Annealing has cut the log of an order's cost by up to a third. Beyond this power, give up.
+_HOPEFUL_POWER = 1.6
+
+
+@dataclass(frozen=True)
+class TablePlan:
+    """A schedule, with its predicted seconds and peak bytes."""
+
+    tree: TableTree
+    seconds: float
+    memory: float
+    n_slices: int  # joint states of the conditioned variables, each of which takes a pass
+
+    @property
+    def order(self) -> Ints:
+        """Every variable, in the order of summation; the conditioned ones come last."""
+        return self.tree.order
+
+    @property
+    def width(self) -> int:
+        """The most variables that one step involves, less one; conditioned ones do not count."""
+        return self.tree.width
+
+    @property
+    def largest_table(self) -> float:
+        """The entries of the largest table that is stored."""
+        return self.tree.largest
+
+
+class TableSize(NamedTuple):
+    """What elimination in one order would need."""
+
+    width: int  # variables in the largest clique, less one
+    log2_entries: float  # of the largest clique
+    total_entries: float  # of all cliques
+
+
+def plan_tables(
+    graph: Graph,
+    budget: Budget,
+    want: Want = Want.LOG_Z,
+    *,
+    order: Ints | None = None,
+    hints: Iterable[Ints] = (),
+    rival_seconds: float = math.inf,
+    seed: int | None = 0,
+) -> TablePlan | None:
+    """Return a plan within the budget's memory, or None if none beats its time and the rival's.
+
+    Labellings and samples need a pass back from the root, as marginals do: plan them with
+    ``Want.VARIABLES``. ``order`` is used as it is; ``hints`` compete with the other candidates.
+    """
+    limit = min(rival_seconds, budget.remaining)
+    search = _Search(graph, budget, want > Want.LOG_Z, limit, seed or 0)
+    if search.floor > limit:
+        return None
+    if order is None:
+        search.try_cheap_orders(hints)
+    else:
+        search.consider(order)
+    plan = search.plan(improve=order is None)
+    return plan if plan is not None and plan.seconds <= limit else None
+
+
+def table_size(graph: Graph, *, order: Ints | None = None, hints: Iterable[Ints] = ()) -> TableSize:
+    """Measure ``order``, or the best that is quickly found, however wide it is."""
+    search = _Search(graph, Budget(), False, math.inf, 0)
+    if order is None:
+        search.try_cheap_orders(hints)
+    else:
+        search.consider(order)
+    return search.size
+
+
+class _Search:
+    def __init__(self, graph: Graph, budget: Budget, returning: bool, limit: float, seed: int):
+        self.graph, self.budget, self.returning, self.seed = graph, budget, returning, seed % 2**63
+        self.passes = _ROUND_TRIP if returning else 1.0
+        self.floor = self.passes * _PER_FACTOR * graph.n_factors
+        # Rounded, lest the plan depend on the moment at which the clock was read.
+        self.limit = 2.0 ** math.ceil(math.log2(limit)) if 0 < limit < 1e9 else min(limit, 1e9)
+        self.hopeful_bits = min(
+            _HOPEFUL_POWER * math.log2(self.limit / self.passes / _PER_ENTRY + 2), _MAX_BITS
+        )
+        self.order: Ints
+        self.size = TableSize(0, math.inf, math.inf)
+        self.spent = 0.0
+
+    def allowance(self, seconds: float) -> float:
+        """Return the seconds of search that are still justified by a plan that takes so long."""
+        earned = _SAVING_SHARE * (seconds - self.floor)
+        return min(earned, _LIMIT_SHARE * self.limit, 600.0) - self.spent
+
+    @property
+    def order_seconds(self) -> float:
+        return self.floor + self.passes * _PER_ENTRY * self.size.total_entries
+
+    def consider(self, order: Ints | None) -> None:
+        if order is not None:
+            order = np.ascontiguousarray(order, np.int32)
+            size = TableSize(*measure_order(self.graph, order))
+            if (size[2], size[1]) < (self.size[2], self.size[1]):
+                self.order, self.size = order, size
+
+    def try_greedy(self, by_fill: bool, seconds: float, *variation: float) -> bool:
+        bits = min(self.hopeful_bits, math.log2(self.size.total_entries + 1))
+        order, work = greedy_order(
+            self.graph, self.budget, bits, seconds / _STEP, by_fill, *variation
+        )
+        self.spent += work * _STEP
+        self.consider(order)
+        return order is not None
+
+    def try_cheap_orders(self, hints: Iterable[Ints]) -> None:
+        graph = self.graph
+        for order in (np.arange(graph.n_variables, dtype=np.int32), *hints):
+            self.consider(order)
+        linear = 1e-5 + 4e-8 * len(graph.scope)  # about what each of the quick searches takes
+        if _SAVING_SHARE * (self.order_seconds - self.floor) < linear:
+            return
+        finished = self.try_greedy(False, 30 * linear)
+        allowance = self.allowance(self.order_seconds)
+        if allowance > linear:
+            self.consider(sweep_order(graph))
+        # On a large graph that has defeated both, the least fill would fail too, and slowly.
+        promising = finished or self.size.log2_entries <= self.hopeful_bits or linear < 1e-3
+        allowance = self.allowance(self.order_seconds)
+        if promising and allowance > 3 * linear:
+            self.try_greedy(True, min(allowance, 0.01 + 100 * linear))
+
+    def plan(self, improve: bool) -> TablePlan | None:
+        if self.size.log2_entries > self.hopeful_bits:
+            return None
+        first_round = 30 * _PER_ROTATION * self.graph.n_factors
+        improve = improve and self.allowance(self.order_seconds) > first_round
+        if not improve and self.order_seconds > 30 * self.limit:
+            return None
+        tree = TableTree(self.graph, self.order)
+        if improve:
+            tree = self.improved(tree, first_round)
+        return self.fitted(tree, first_round if improve else 0.0)
+
+    def annealed(self, tree: TableTree, seconds: float, coldness: float) -> TableTree:
+        self.spent += seconds
+        self.seed += 1
+        pairs = anneal(tree, self.budget, seconds / _STEP, coldness, 40.0, self.seed)
+        other = TableTree(self.graph, None, pairs, tree.conditioned)
+        return other if other.seconds < tree.seconds else tree
+
+    def improved(self, tree: TableTree, seconds: float) -> TableTree:
+        """Anneal in ever longer rounds, while they pay and the limit is within their reach."""
+        history = [math.inf, math.inf, self.passes * tree.seconds]
+        while (allowance := self.allowance(history[-1])) > seconds / 2 and self.budget.remaining:
+            tree = self.annealed(tree, min(seconds, allowance), 4.0)
+            history.append(self.passes * tree.seconds)
+            gain = history[-4] / history[-1]
+            if history[-1] > 8 * self.limit * gain * gain:
+                break
+            if gain < 1.1 and self.spent > 0.05 * history[-1]:
+                break
+            seconds *= 2
+        return tree
+
+    def fitted(self, tree: TableTree, annealing_seconds: float) -> TablePlan | None:
+        """Condition on one variable after another until the tables fit."""
+        n_slices = 1
+        while True:
+            memory, segment_size = tree.storage(self.returning, self.budget)
+            passes = self.passes + (self.returning and segment_size < tree.entries)
+            if n_slices > 1 and self.returning:
+                passes += 1  # sampling weighs the slices first
+            seconds = n_slices * (passes * tree.seconds + _PER_SLICE)
+            if memory <= self.budget.memory:
+                return TablePlan(tree, seconds, memory, n_slices)
+            if seconds > self.limit or tree.largest <= 1 or not self.budget.remaining:
+                return None
+            variable = tree.best_to_condition()
+            n_slices *= int(self.graph.n_states[variable])
+            tree = TableTree(self.graph, None, tree.pairs, (*tree.conditioned, variable))
+            if annealing_seconds:
+                effort = max(annealing_seconds, 0.005 * min(seconds, self.limit, 100.0))
+                tree = self.annealed(tree, effort, 10.0)

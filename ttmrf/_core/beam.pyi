@@ -1,0 +1,13 @@
+from ttmrf._core.budget import Budget
+from ttmrf._core.guide import Guide
+from ttmrf._typing import Floats, Ints
+
+class Beam:
+    energy: float
+    complete: bool
+    def __init__(
+        self, guide: Guide, width: int, warmth: float, minimising: bool, budget: Budget
+    ) -> None: ...
+    def flow(self) -> tuple[Floats, float]: ...
+    def factor_marginals(self) -> Floats: ...
+    def best(self, k: int) -> Ints: ...

@@ -1,0 +1,33 @@
+from ttmrf._core.arena cimport Arena
+from ttmrf._core.graph cimport GraphView
+from ttmrf._core.overlap cimport Carry
+from ttmrf._core.steps cimport Step
+from ttmrf._core.window cimport Core, Gate
+
+
+cdef struct Clique:
+    # A step's window, between the message that its gates read and the one that they write.
+    const Step* step
+    const Gate* gates
+    const Core* first   # the window's cores in each message
+    const Core* second
+    const Carry* left   # everything outside the window
+    const Carry* right
+    Arena* scratch
+    # Set by `contract`, by slot: where each message's core is, and the carries on either side.
+    const Core** first_at
+    const Core** second_at
+    Carry* lefts
+    Carry* rights
+    double value        # times exp(log_scale) is the sum over the clique
+    double log_scale
+
+
+# Sum over the clique. With `marginals`, also write the distribution of the variable that the step
+# sums out, and into `early` those of the variables that it brings in. With `keep_carries`,
+# `factor_marginal` may follow. These return 0, or -1 if memory ran out.
+cdef int contract(Clique* clique, const GraphView* g, double* marginals, double* early,
+                  bint keep_carries) noexcept nogil
+
+cdef int factor_marginal(Clique* clique, const GraphView* g, Py_ssize_t factor,
+                         double* table) noexcept nogil

@@ -1,0 +1,145 @@
+"""Rewrite a graph so that what is small in a message is also small in the whole model.
+
+Convex belief propagation moves each factor's local preferences onto its variables, whose unary
+energies become their beliefs. The energy of every labelling stays the same whatever the messages
+are, so they are computed roughly and fast.
+"""
+
+import numpy as np
+
+from libc.math cimport INFINITY, fabs
+from libc.stdint cimport int32_t
+
+from ttmrf._core.budget cimport Budget
+from ttmrf._core.graph cimport Graph, GraphView
+
+cdef double FORBIDDEN = 1e300  # stands for +inf where differences are taken
+cdef double MAX_MESSAGE = 1e4  # keeps the rewritten energies' rounding far below any tolerance
+cdef double SETTLED = 0.05
+
+
+cdef inline double soft_minimum(double a, double b) noexcept nogil:
+    """Return -log(exp(-a) + exp(-b)) within 0.02."""
+    cdef double nearness = max(1 - 0.09017 * fabs(a - b), 0.0)
+    nearness *= nearness
+    nearness *= nearness
+    return min(a, b) - 0.693147 * nearness * nearness
+
+
+cdef struct Propagation:
+    const GraphView* g
+    double coldness   # multiplies every energy
+    double weight     # of each factor's entropy; 1 is plain belief propagation
+    double* beliefs   # as energies, one per state
+    double* cavity    # for the factor at hand, one per state of each of its variables
+    double* fresh
+    int32_t* digits
+
+
+cdef inline void next_digits(const GraphView* g, const int32_t* scope, Py_ssize_t order,
+                             int32_t* digits) noexcept nogil:
+    cdef Py_ssize_t i
+    for i in range(order - 1, -1, -1):
+        digits[i] += 1
+        if digits[i] < g.n_states[scope[i]]:
+            return
+        digits[i] = 0
+
+
+cdef double update(Propagation* p, Py_ssize_t f, double* messages) noexcept nogil:
+    """Renew all of factor f's messages, and return the largest change."""
+    cdef const GraphView* g = p.g
+    cdef const int32_t* scope = g.scope + g.scope_start[f]
+    cdef const double* table = g.energies + g.table_start[f]
+    cdef Py_ssize_t order = g.scope_start[f + 1] - g.scope_start[f]
+    cdef Py_ssize_t i, s, t, n, entry, at = 0
+    cdef double* belief
+    cdef double total, least, step, change = 0, sharpness = 1 / p.weight
+    cdef double scale = p.coldness * sharpness
+    for i in range(order):
+        belief = p.beliefs + g.state_start[scope[i]]
+        for s in range(g.n_states[scope[i]]):
+            p.cavity[at], p.fresh[at] = belief[s] - sharpness * messages[at], FORBIDDEN
+            at += 1
+    if order == 2:
+        n = g.n_states[scope[0]]
+        for s in range(n):
+            for t in range(n, at):
+                total = min(scale * table[0], FORBIDDEN)
+                table += 1
+                p.fresh[s] = soft_minimum(p.fresh[s], total + p.cavity[t])
+                p.fresh[t] = soft_minimum(p.fresh[t], total + p.cavity[s])
+    else:
+        for entry in range(g.entry_start[f + 1] - g.entry_start[f]):
+            if table[entry] < INFINITY:
+                total, at = scale * table[entry], 0
+                for i in range(order):
+                    total += p.cavity[at + p.digits[i]]
+                    at += g.n_states[scope[i]]
+                at = 0
+                for i in range(order):
+                    s = at + p.digits[i]
+                    p.fresh[s] = soft_minimum(p.fresh[s], total - p.cavity[s])
+                    at += g.n_states[scope[i]]
+            next_digits(g, scope, order, p.digits)
+    at = 0
+    for i in range(order):
+        belief, n = p.beliefs + g.state_start[scope[i]], g.n_states[scope[i]]
+        least = p.fresh[at]
+        for s in range(1, n):
+            least = min(least, p.fresh[at + s])
+        for s in range(n):
+            step = min(p.weight * (p.fresh[at] - least), MAX_MESSAGE) - messages[at]
+            messages[at] += step
+            belief[s] += step
+            change = max(change, fabs(step))
+            at += 1
+    return change
+
+
+cdef void subtract_messages(Propagation* p, Py_ssize_t f, const double* messages,
+                            double* out) noexcept nogil:
+    cdef const GraphView* g = p.g
+    cdef const int32_t* scope = g.scope + g.scope_start[f]
+    cdef Py_ssize_t order = g.scope_start[f + 1] - g.scope_start[f], i, at, entry
+    for entry in range(g.entry_start[f + 1] - g.entry_start[f]):
+        out[entry], at = p.coldness * g.energies[g.table_start[f] + entry], 0
+        for i in range(order):
+            out[entry] -= messages[at + p.digits[i]]
+            at += g.n_states[scope[i]]
+        next_digits(g, scope, order, p.digits)
+
+
+def gauged(Graph graph, Budget budget, double coldness=1.0, int max_sweeps=20, double weight=0.5):
+    """Return a graph with ``coldness`` times the same energies, and beliefs as unary terms."""
+    cdef GraphView* g = &graph.view
+    beliefs = coldness * graph.unary
+    if g.n_factors == 0:
+        return Graph(graph.n_states, beliefs, graph.scope_start, graph.scope, graph.table_start,
+                     graph.energies, coldness * graph.constant)
+    cdef long long[::1] message_start = np.zeros(g.n_factors + 1, np.longlong)
+    cdef Py_ssize_t f, i, sweep, longest = 0
+    for f in range(g.n_factors):
+        message_start[f + 1] = message_start[f]
+        for i in range(g.scope_start[f], g.scope_start[f + 1]):
+            message_start[f + 1] += g.n_states[g.scope[i]]
+        longest = max(longest, message_start[f + 1] - message_start[f])
+    energies = np.empty(g.entry_start[g.n_factors])
+    cdef double[::1] messages = np.zeros(message_start[g.n_factors]), work = np.empty(2 * longest)
+    cdef double[::1] belief_view = beliefs, out = energies
+    cdef int32_t[::1] digits = np.zeros(longest, np.int32)
+    cdef Propagation p = Propagation(g, coldness, weight, &belief_view[0], &work[0],
+                                     &work[longest], &digits[0])
+    cdef double change
+    with nogil:
+        for sweep in range(max_sweeps):
+            change = 0
+            for i in range(g.n_factors):
+                f = g.n_factors - 1 - i if sweep % 2 else i
+                change = max(change, update(&p, f, &messages[message_start[f]]))
+            if change < SETTLED or budget.spent():
+                break
+        for f in range(g.n_factors):
+            subtract_messages(&p, f, &messages[message_start[f]], &out[g.entry_start[f]])
+    return Graph(graph.n_states, beliefs, graph.scope_start, graph.scope, graph.entry_start[:g.n_factors],
+                 energies, coldness * graph.constant)

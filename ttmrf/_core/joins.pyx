@@ -1,0 +1,97 @@
+"""Where two paths of the tree meet: one message acts as an operator on the other."""
+
+from libc.math cimport exp
+from libc.string cimport memset
+
+from ttmrf._core.arena cimport take, take_bytes
+from ttmrf._core.steps cimport Slot, Step
+from ttmrf._core.window cimport Core, multiply_and_round
+
+
+cdef int as_gate(Operators operators, const Core* core, const Slot* slot, Gate* gate,
+                 Arena* arena) noexcept nogil:
+    """Make a gate of a core. A mode that both messages have must keep one half belief, not two."""
+    gate.data, gate.left, gate.states, gate.right = core.data, core.left, core.states, core.right
+    if not (slot.involved and slot.before):
+        return 0
+    cdef double* data = take(arena, <size_t>core.left * core.states * core.right)
+    if data == NULL:
+        return -1
+    cdef Py_ssize_t a, s, b, at
+    cdef double boost
+    for s in range(core.states):
+        boost = exp(operators.half_belief[operators.graph.view.state_start[slot.variable] + s])
+        for a in range(core.left):
+            at = (a * core.states + s) * core.right
+            for b in range(core.right):
+                data[at + b] = boost * core.data[at + b]
+    gate.data = data
+    return 0
+
+
+cdef Gate* joining_gates(Operators operators, Py_ssize_t k, const Message* side,
+                         Arena* keep) noexcept nogil:
+    cdef Step* step = &operators.schedule.steps[k]
+    cdef Gate* gates = <Gate*>take_bytes(keep, step.n_slots * sizeof(Gate))
+    cdef const Core* core = side.cores
+    cdef int i, bond = 1
+    if gates == NULL:
+        return NULL
+    for i in range(step.n_slots):
+        gates[i] = operators.gates[k][i]
+        gates[i].left = gates[i].right = bond
+        if step.slots[i].involved:
+            if as_gate(operators, core, &step.slots[i], &gates[i], keep):
+                return NULL
+            bond = core.right
+            core += 1
+    return gates
+
+
+cdef double* identity(int n, Arena* arena) noexcept nogil:
+    cdef double* data = take(arena, <size_t>n * n)
+    cdef Py_ssize_t i
+    if data != NULL:
+        memset(data, 0, <size_t>n * n * sizeof(double))
+        for i in range(n):
+            data[i * n + i] = 1
+    return data
+
+
+cdef int message_to_side(Operators operators, const Clique* c, bint forward, Message* result,
+                         Truncation* truncation, Arena* keep) noexcept nogil:
+    # The backward message has every mode of the window, so it is the train, and the forward one
+    # the operator. What lies outside the window enters as one more mode at each end.
+    cdef int i, n = c.step.n_slots
+    cdef const Core* before = c.first if forward else c.second
+    cdef const Core* after = c.second if forward else c.first
+    cdef Core* cores = <Core*>take_bytes(c.scratch, (n + 2) * sizeof(Core))
+    cdef Gate* gates = <Gate*>take_bytes(c.scratch, (n + 2) * sizeof(Gate))
+    cdef double* left_unit = identity(c.left.first, c.scratch)
+    cdef double* right_unit = identity(c.right.second, c.scratch)
+    if cores == NULL or gates == NULL or left_unit == NULL or right_unit == NULL:
+        return -1
+    if forward:
+        cores[0] = Core(c.left.data, 1, c.left.first, c.left.second)
+        gates[0] = Gate(left_unit, 1, c.left.first, c.left.first, True, False)
+        cores[n + 1] = Core(right_unit, c.right.second, c.right.second, 1)
+        gates[n + 1] = Gate(c.right.data, c.right.first, c.right.second, 1, True, False)
+    else:
+        cores[0] = Core(left_unit, 1, c.left.first, c.left.first)
+        gates[0] = Gate(c.left.data, 1, c.left.first, c.left.second, True, False)
+        cores[n + 1] = Core(c.right.data, c.right.first, c.right.second, 1)
+        gates[n + 1] = Gate(right_unit, c.right.second, c.right.second, 1, True, False)
+    result.size = result.centre = 0
+    for i in range(n):
+        cores[i + 1] = after[i]
+        gates[i + 1] = Gate(NULL, gates[i].right, after[i].states, gates[i].right, True,
+                            c.step.slots[i].involved)
+        result.size += c.step.slots[i].involved
+        if c.step.slots[i].before:
+            if as_gate(operators, before, &c.step.slots[i], &gates[i + 1], c.scratch):
+                return -1
+            before += 1
+    result.cores = <Core*>take_bytes(keep, result.size * sizeof(Core))
+    if result.cores == NULL:
+        return -1
+    return multiply_and_round(cores, gates, n + 2, False, truncation, result.cores, keep, c.scratch)

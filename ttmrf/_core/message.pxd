@@ -1,0 +1,39 @@
+from ttmrf._core.arena cimport Arena
+from ttmrf._core.window cimport Core, Gate, Truncation
+
+
+cdef struct Change:
+    # A step replaced `n_old` cores from `start` on by `n_new` others. Messages share the rest.
+    int start
+    int n_old
+    int n_new
+    Core* old
+
+
+cdef struct Message:
+    # A train of norm 1, orthonormal towards its centre.
+    Core* cores
+    int size
+    int centre
+
+
+cdef struct Stepper:
+    double tol
+    int max_rank
+    Arena keep
+    Arena scratch
+
+
+# Move the centre to the nearest core of the window that `gates` read from `start` on, and begin
+# the record of the step. All of these return 0, or -1 if memory ran out.
+cdef int approach(Stepper* stepper, Message* message, int start, const Gate* gates, int n_gates,
+                  Change* change) noexcept nogil
+
+# Apply the gates after `approach`, leaving the centre on the side of `next_start`.
+cdef int apply(Stepper* stepper, Message* message, int start, const Gate* gates, int n_gates,
+               int next_start, Change* change, Truncation* truncation) noexcept nogil
+
+cdef void undo(Message* message, const Change* change) noexcept nogil
+
+# Copy the cores' data into `arena`, so that the arena that held them can be reused.
+cdef int move_cores(Core* cores, int n, Arena* arena) noexcept nogil

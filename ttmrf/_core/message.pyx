@@ -1,0 +1,79 @@
+"""A message as a train that steps change locally, with a record that can undo each step."""
+
+from libc.string cimport memcpy, memmove
+
+from ttmrf._core.arena cimport Mark, release, take, take_bytes
+from ttmrf._core.window cimport multiply_and_round, shift_centre
+
+
+cdef inline int count_reads(const Gate* gates, int n_gates) noexcept nogil:
+    cdef int i, n = 0
+    for i in range(n_gates):
+        n += gates[i].reads
+    return n
+
+
+cdef inline void splice(Message* message, int start, int n_old, const Core* cores,
+                        int n_new) noexcept nogil:
+    if n_old != n_new:
+        memmove(message.cores + start + n_new, message.cores + start + n_old,
+                (message.size - start - n_old) * sizeof(Core))
+        message.size += n_new - n_old
+    memcpy(message.cores + start, cores, n_new * sizeof(Core))
+
+
+cdef int approach(Stepper* stepper, Message* message, int start, const Gate* gates, int n_gates,
+                  Change* change) noexcept nogil:
+    cdef int end = start + count_reads(gates, n_gates), first
+    cdef Core pair[2]
+    cdef bint rightwards
+    change.start = min(start, message.centre)
+    change.n_old = change.n_new = min(max(end, message.centre + 1), message.size) - change.start
+    change.old = <Core*>take_bytes(&stepper.keep, change.n_old * sizeof(Core))
+    if change.old == NULL:
+        return -1
+    memcpy(change.old, message.cores + change.start, change.n_old * sizeof(Core))
+    while message.size and not start <= message.centre < end:
+        rightwards = message.centre < start
+        first = message.centre if rightwards else message.centre - 1
+        if shift_centre(message.cores + first, rightwards, pair, &stepper.keep, &stepper.scratch):
+            return -1
+        splice(message, first, 2, pair, 2)
+        message.centre += 1 if rightwards else -1
+    return 0
+
+
+cdef int apply(Stepper* stepper, Message* message, int start, const Gate* gates, int n_gates,
+               int next_start, Change* change, Truncation* truncation) noexcept nogil:
+    cdef int i, n_old = count_reads(gates, n_gates), n_new = 0
+    for i in range(n_gates):
+        n_new += gates[i].writes
+    cdef bint centre_last = next_start > start
+    cdef Mark mark = stepper.scratch.top
+    cdef Core* result = <Core*>take_bytes(&stepper.scratch, n_new * sizeof(Core))
+    truncation.tol, truncation.max_rank = stepper.tol, stepper.max_rank
+    if result == NULL or multiply_and_round(message.cores + start, gates, n_gates, centre_last,
+                                            truncation, result, &stepper.keep, &stepper.scratch):
+        return -1
+    splice(message, start, n_old, result, n_new)
+    message.centre = start + n_new - 1 if centre_last and n_new else start
+    change.n_new += n_new - n_old
+    release(&stepper.scratch, mark)
+    return 0
+
+
+cdef void undo(Message* message, const Change* change) noexcept nogil:
+    splice(message, change.start, change.n_new, change.old, change.n_old)
+
+
+cdef int move_cores(Core* cores, int n, Arena* arena) noexcept nogil:
+    cdef int i
+    cdef size_t size
+    cdef double* data
+    for i in range(n):
+        size = <size_t>cores[i].left * cores[i].states * cores[i].right
+        data = take(arena, size)
+        if data == NULL:
+            return -1
+        cores[i].data = <double*>memcpy(data, cores[i].data, size * sizeof(double))
+    return 0

@@ -1,0 +1,21 @@
+from libc.stdint cimport int32_t
+
+from ttmrf._core.arena cimport Arena
+from ttmrf._core.graph cimport Graph
+from ttmrf._core.schedule cimport Schedule
+from ttmrf._core.steps cimport Step
+from ttmrf._core.window cimport Gate
+
+
+cdef class Operators:
+    cdef readonly Schedule schedule
+    cdef readonly Graph graph
+    cdef Arena arena
+    cdef Gate** gates         # of each step; a join's are filled in by the pass
+    cdef double* half_belief  # per state: minus the log of the weight that its mode carries
+    cdef double log_scale     # taken out of all the gates together, the constant included
+    cdef int32_t* place       # per variable, in the window at hand
+
+    cdef double* blank(self, Gate* gate, int left, int right, double value) except NULL nogil
+    cdef double fill_star(self, Py_ssize_t k) except? -1 nogil
+    cdef double fill_table(self, Py_ssize_t k) except? -1 nogil

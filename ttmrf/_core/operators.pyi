@@ -1,0 +1,7 @@
+from ttmrf._core.graph import Graph
+from ttmrf._core.schedule import Schedule
+
+class Operators:
+    schedule: Schedule
+    graph: Graph
+    def __init__(self, schedule: Schedule, graph: Graph, memory: int) -> None: ...

@@ -1,0 +1,14 @@
+from ttmrf._core.budget import Budget
+from ttmrf._core.graph import Graph
+from ttmrf._core.neighbours import Neighbours
+from ttmrf._typing import Ints
+
+class Schedule:
+    graph: Graph
+    n_steps: int
+    n_paths: int
+    width: int
+    def __init__(
+        self, near: Neighbours, paths: tuple[Ints, Ints, Ints], budget: Budget
+    ) -> None: ...
+    def cost(self, rank: float) -> float: ...

@@ -14,6 +14,10 @@ if TYPE_CHECKING:
     from ttmrf.io.files import read as read
     from ttmrf.io.files import read_evidence as read_evidence
     from ttmrf.io.files import write as write
+    from ttmrf.io.networkx import from_networkx as from_networkx
+    from ttmrf.io.pgmpy import from_pgmpy as from_pgmpy
+    from ttmrf.io.pgmpy import to_pgmpy as to_pgmpy
+    from ttmrf.io.pyagrum import from_pyagrum as from_pyagrum
     from ttmrf.model.model import Model as Model
 
 __version__ = "0.1.0"
@@ -21,6 +25,10 @@ __version__ = "0.1.0"
 # Names load on first use, so that the command line imports only what its job needs.
 _HOMES = {
     "Model": "model.model",
+    "from_networkx": "io.networkx",
+    "from_pgmpy": "io.pgmpy",
+    "to_pgmpy": "io.pgmpy",
+    "from_pyagrum": "io.pyagrum",
     "read": "io.files",
     "write": "io.files",
     "read_evidence": "io.files",

@@ -67,7 +67,7 @@ def as_weights(arrays: FactorArrays, split: bool = True) -> FactorArrays:
             f"factor {extremes.argmax()} has an energy of size {extremes.max():g}, whose weight is "
             "beyond the range of a double; write .h5, which holds energies"
         )
-    check_entries(np.diff(arrays.table_start)[arrays.function] @ parts)
+    check_entries(float(np.diff(arrays.table_start)[arrays.function] @ parts))
     if parts.max(initial=1) == 1:
         return arrays
     factors = np.arange(arrays.n_factors)

@@ -1,5 +1,6 @@
 """Open files for reading, and write them so that a failure leaves the old one in place."""
 
+import errno
 import os
 import stat
 from collections.abc import Iterator
@@ -49,6 +50,21 @@ def reading(path: PathLike) -> Iterator[IO[bytes]]:
             raise FormatError(f"cannot decompress it as {compression}: {error}") from None
 
 
+def check_writable(path: PathLike) -> None:
+    """Raise the OSError that writing to ``path`` is sure to meet, without touching it."""
+    exists, folder = os.path.exists(path), os.path.dirname(os.path.realpath(path))
+    code = 0
+    if os.path.isdir(os.path.realpath(path)) or os.fspath(path).endswith(os.sep):
+        code = errno.EISDIR
+    elif exists and not os.access(path, os.W_OK):  # renaming alone would ignore this
+        code = errno.EACCES
+    elif os.path.isfile(path) or not exists:
+        code = errno.ENOENT if not os.path.isdir(folder) else 0
+        code = code or (0 if os.access(folder, os.W_OK) else errno.EACCES)
+    if code:
+        raise OSError(code, os.strerror(code), os.fspath(path))
+
+
 @contextmanager
 def writing(path: PathLike) -> Iterator[IO[bytes]]:
     """Open a file that takes the place of ``path`` only if the block succeeds."""
@@ -70,13 +86,12 @@ def writing(path: PathLike) -> Iterator[IO[bytes]]:
 
 @contextmanager
 def _replacing(path: PathLike) -> Iterator[IO[bytes]]:
+    check_writable(path)
     mode = os.stat(path).st_mode if os.path.exists(path) else None
     if mode is not None and not stat.S_ISREG(mode):  # a pipe or a device must stay what it is
         with open(path, "wb") as file:
             yield file
         return
-    if mode is not None:
-        os.close(os.open(path, os.O_WRONLY))  # renaming alone would ignore write protection
     target = os.path.realpath(path)
     draft = os.path.join(os.path.dirname(target), f".ttmrf-{os.urandom(6).hex()}.part")
     try:

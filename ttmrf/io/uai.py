@@ -14,9 +14,11 @@ from ttmrf.io.tables import are_conditional, table_factors
 from ttmrf.model.model import Model
 from ttmrf.model.variables import MAX_TOTAL_STATES, Variables
 
-# pyAgrum names the child after each scope. Against the standard, it lets the first parent
-# change fastest, and nothing else in such a file would show the mistake.
-_FROM_PYAGRUM = re.compile(rb"BAYES\r?\n\d+\r?\n(\d+ )+\r?\n\d+\r?\n\d[\d ]*\d   # ")
+# pyAgrum does not order a table's entries as the standard says. Nothing in its files would show
+# the mistake, so they are known by the comments that it leaves.
+_FROM_PYAGRUM = re.compile(
+    rb"MARKOV\s+\d+ # nbr Nodes|BAYES\s+\d+\s+(\d+ )+\r?\n\d+\r?\n\d[\d ]*\d   # "
+)
 
 
 def read(stream: IO[bytes]) -> Model:
@@ -36,9 +38,9 @@ def read(stream: IO[bytes]) -> Model:
     if text.more():
         raise text.expected(f"the end of the file after {n_factors} tables")
     arrays = table_factors(names, scope_start, scope, table_start, energies)
-    if from_pyagrum and arrays.orders.max() > 2:
+    if from_pyagrum and arrays.orders.max(initial=0) > 1 + directed:
         raise FormatError(
-            "pyAgrum seems to have written this network, and it puts the rows of a table in "
+            "pyAgrum seems to have written this file, and it puts the entries of a table in "
             "another order than the UAI format does; save it as .bif, or use ttmrf.from_pyagrum"
         )
     if directed:
@@ -48,7 +50,7 @@ def read(stream: IO[bytes]) -> Model:
 
 def write(model: Model, stream: IO[bytes]) -> None:
     arrays = export.as_weights(export.only_tables(model).arrays)
-    directed = arrays.n_factors > 0 and arrays.is_cpt.all()
+    directed = bool(arrays.n_factors and arrays.is_cpt.all())
     if directed:
         children = arrays.scope[arrays.scope_start[1:] - 1]
         directed = np.array_equal(np.sort(children), np.arange(len(arrays.n_states)))

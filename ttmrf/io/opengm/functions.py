@@ -148,7 +148,8 @@ class FunctionPool:
     def _one_by_one(self, group: h5py.Group, count: int, function_id: int) -> Functions:
         indices, values = storage.wholes(group, "indices"), storage.reals(group, "values")
         cursor = formulas.Cursor(indices, values, self.domain, self.max_order)
-        shapes, starts, function = [], [], []
+        shapes: list[int] = []
+        starts, function = [], []
         seen: dict[tuple[bytes, bytes], int] = {}
         for number in range(count):
             first_index, first_value = cursor.at_index, cursor.at_value

@@ -47,9 +47,9 @@ def write(model: Model, stream: IO[bytes], group: str) -> None:
         slot[0].append(np.tile(np.array(indices, np.uint64), len(values)))
         slot[1].append(values.ravel())
         at = arrays.scope_start[batch.factors] + 3 * batch.factors
-        head = counts.get(function_id, 0) + batch.which, list(slots).index(function_id)
-        for offset, column in enumerate((*head, len(batch.shape), *batch.scopes.T)):
-            listed[at + offset] = column
+        listed[at] = counts.get(function_id, 0) + batch.which
+        listed[at + 1], listed[at + 2] = list(slots).index(function_id), len(batch.shape)
+        listed[at[:, None] + 3 + np.arange(len(batch.shape))] = batch.scopes
         counts[function_id] = counts.get(function_id, 0) + len(values)
     pairs = list(counts.items()) or [(ids.EXPLICIT, 0)]
     header = [2, 0, len(arrays.n_states), arrays.n_factors, len(pairs), *np.ravel(pairs), _FLOAT64]

@@ -1,0 +1,34 @@
+"""Tables as short sums of rank-one tensors, after Savicky and Vomlel.
+
+The terms may be negative and cancel, so inference does not use them; see ``ttmrf.factors``.
+"""
+
+from ttmrf.rank_one.closed_forms import (
+    addition,
+    generalised_addition,
+    logical_and,
+    logical_or,
+    maximum,
+    minimum,
+    noisy,
+    xor,
+)
+from ttmrf.rank_one.decomposition import Decomposition
+from ttmrf.rank_one.network import SignedNetwork, hidden_variable_network
+from ttmrf.rank_one.search import decompose, rank_lower_bound
+
+__all__ = [
+    "Decomposition",
+    "SignedNetwork",
+    "addition",
+    "decompose",
+    "generalised_addition",
+    "hidden_variable_network",
+    "logical_and",
+    "logical_or",
+    "maximum",
+    "minimum",
+    "noisy",
+    "rank_lower_bound",
+    "xor",
+]

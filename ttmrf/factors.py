@@ -14,6 +14,7 @@ from ttmrf.model.kinds.deterministic import (
     Threshold,
     Xor,
 )
+from ttmrf.model.kinds.function import Function
 from ttmrf.model.kinds.labels import (
     GeneralisedPotts,
     LabelCost,
@@ -33,6 +34,7 @@ __all__ = [
     "Exactly",
     "Factor",
     "FieldOfExperts",
+    "Function",
     "GeneralisedPotts",
     "LabelCost",
     "LabelLimit",

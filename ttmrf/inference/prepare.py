@@ -8,10 +8,18 @@ import numpy as np
 from ttmrf._core.reduction import Reduction
 from ttmrf._typing import Floats, Ints
 from ttmrf.errors import ResourceLimitError
+from ttmrf.inference.table_plan import table_size
 from ttmrf.model.arrays import FactorArrays
-from ttmrf.model.lowering.barren import draw_children
+from ttmrf.model.lowering.barren import barren_factors, draw_children
 from ttmrf.model.lowering.forms import LARGEST_TABLE
 from ttmrf.model.lowering.lowered import Lowered
+from ttmrf.model.lowering.recognition import large_tables, recognised
+
+# Work, in the time that elimination takes over one table entry.
+_PER_FACTOR = 250
+_PER_QUERY = 2**22
+_PER_ENTRY_RECOGNISED = 64
+_HOPELESS = 2**40
 
 Joint = Callable[[Ints], Floats]
 """Gives the distribution of some model variables, under the same evidence, by a new query."""
@@ -20,10 +28,12 @@ Joint = Callable[[Ints], Floats]
 class Prepared:
     """Evidence applied, impossible states pruned and structured factors lowered to tables.
 
-    The arguments are those of ``Lowered``. ``graph`` is None if pruning alone shows that no
-    labelling is possible. ``order_hints`` are elimination orders of ``graph`` that its lowered
-    factors were built for. ``error`` bounds what lowering adds to the error of log Z or of a
-    probability.
+    The arguments are those of ``Lowered``. With ``recognise``, large tables give way to compact
+    forms that match them, if that makes elimination cheaper.
+
+    ``graph`` is None if pruning alone shows that no labelling is possible. ``order_hints`` are
+    elimination orders of ``graph`` that its lowered factors were built for. ``error`` bounds what
+    lowering adds to the error of log Z or of a probability.
     """
 
     def __init__(
@@ -33,17 +43,71 @@ class Prepared:
         needed: Ints | None = None,
         minimising: bool = False,
         memory: int = 2**32,
+        seconds: float = math.inf,
+        recognise: bool = True,
     ) -> None:
-        self.arrays = arrays
-        self.lowered = lowered = Lowered(arrays, observed, needed, minimising, memory=memory)
+        self.arrays, self.needed = arrays, needed
+        self._limits = memory, seconds
+        self._adopt(Lowered(arrays, observed, needed, minimising, None, memory, seconds))
+        if recognise and not minimising and self.graph is not None:
+            self._try_compact_forms()
+        self.exact = self.lowered.exact
+
+    def _adopt(self, lowered: Lowered) -> None:
+        self.lowered, self.error = lowered, lowered.error
         self._reduction = Reduction(lowered.source, lowered.alive, lowered.scale)
         self.graph = self._reduction.graph
-        self.exact = lowered.exact
-        self.error = math.inf if lowered.unverified else 0.0
         self.order_hints: list[Ints] = []
         for hint in lowered.order_hints if self.graph is not None else ():
             order = self._reduction.variable_map[hint]
             self.order_hints.append(order[order >= 0])
+
+    def _like(self, arrays: FactorArrays, needed: Ints | None) -> "Prepared":
+        return Prepared(arrays, self.lowered.observed, needed, False, *self._limits, False)
+
+    def _cost(self) -> float:
+        """Return roughly the work of elimination, in table entries."""
+        if self.graph is None:
+            return 0.0
+        size = table_size(self.graph, hints=self.order_hints)
+        return size.total_entries + _PER_FACTOR * self.graph.n_factors
+
+    def _try_compact_forms(self) -> None:
+        factors = large_tables(self.arrays)
+        if not len(factors):
+            return
+        cost, entries = self._cost(), np.diff(self.lowered.source.entry_start)[factors].sum()
+        if cost < _PER_QUERY + _PER_ENTRY_RECOGNISED * entries:
+            return
+        arrays, error = recognised(self.arrays, factors)
+        if arrays is self.arrays:
+            return
+        compact = self._like(arrays, self.needed)
+        if cost > _HOPELESS or compact._cost() < cost / 2:
+            self._adopt(compact.lowered)
+            self.error += error
+
+    def rounds(self) -> list[Ints]:
+        """Split the needed variables among several queries, or return [] if one is cheaper.
+
+        An unobserved child ties its parents together, but only in a query that asks about it.
+        """
+        arrays, observed = self.lowered.arrays, self.lowered.observed
+        if not arrays.structured or self.graph is None:
+            return []
+        needed = np.arange(len(observed)) if self.needed is None else self.needed
+        barren = np.array(barren_factors(arrays, observed >= 0), int)
+        children = arrays.scope[arrays.scope_start[barren[arrays.orders[barren] > 1] + 1] - 1]
+        children = children[np.isin(children, needed)]
+        if len(children) < 2 or (cost := self._cost()) < 2 * _PER_QUERY:
+            return []
+        others = np.setdiff1d(needed, children)
+        spare_bits = math.log2(2 + 4 * _PER_QUERY / (self._like(arrays, others)._cost() + 1))
+        per_round = max(1.0, spare_bits // np.log2(arrays.n_states[children]).mean())
+        rounds = np.array_split(children, math.ceil(len(children) / per_round))
+        rounds[0] = np.append(rounds[0], others)
+        each = self._like(arrays, rounds[0])._cost() + _PER_QUERY
+        return rounds if len(rounds) * each < cost else []
 
     @property
     def variable_map(self) -> Ints:
@@ -75,7 +139,7 @@ class Prepared:
     ) -> "FactorMarginals":
         """Turn the graph's variable and factor marginals into those of the model's factors."""
         flat = self._reduction.expand_factor_marginals(marginals, factor_marginals)
-        return FactorMarginals(self.lowered, flat, joint)
+        return FactorMarginals(self.arrays, self.lowered, flat, joint)
 
 
 class FactorMarginals:
@@ -85,9 +149,11 @@ class FactorMarginals:
     hold the distribution of its whole scope, so ``joint`` is asked for that.
     """
 
-    def __init__(self, lowered: Lowered, flat: Floats, joint: Joint | None) -> None:
+    def __init__(
+        self, arrays: FactorArrays, lowered: Lowered, flat: Floats, joint: Joint | None
+    ) -> None:
         self.lowered, self.flat, self.joint = lowered, flat, joint
-        self.arrays, self.start = lowered.arrays, lowered.source.entry_start
+        self.arrays, self.start = arrays, lowered.source.entry_start
 
     def table(self, factor: int) -> Floats:
         """Return one factor's marginal, with an axis per variable of its scope."""

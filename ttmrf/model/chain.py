@@ -1,5 +1,7 @@
 """A factor as a chain of small tables that pass a running total along its variables."""
 
+import math
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
@@ -7,12 +9,18 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from ttmrf._typing import Floats, Ints, Shape
+from ttmrf.errors import ResourceLimitError
 
 _MAX_MOVES = 2**22  # totals times labels, at one link, before equivalent totals are merged
 
 
 class TooLargeError(Exception):
     """No chain fits the room allowed. The lowering then tries another way."""
+
+
+def check_deadline(deadline: float) -> None:
+    if time.monotonic() > deadline:
+        raise ResourceLimitError("the time ran out while it was being prepared; raise time_limit")
 
 
 class Reading(NamedTuple):
@@ -22,6 +30,7 @@ class Reading(NamedTuple):
     axes: Ints  # in the order of the links
     fixed: Ints  # each axis's observed state, or -1
     room: int  # the most table entries that the chain may take
+    deadline: float = math.inf  # by time.monotonic
 
     def labels(self, axis: int) -> Ints:
         state = self.fixed[axis]
@@ -41,7 +50,7 @@ class Chain:
     starts: Ints
     energies: Floats
     summed: bool = False
-    verified: bool = True  # False if it was only compared with the factor on a sample
+    error: float = 0.0  # how far any energy may be from the factor's
 
     @classmethod
     def from_links(cls, links: Sequence[Floats], summed: bool = False) -> Self:
@@ -129,6 +138,7 @@ def diagram(
     """
     totals, moves, held = start, [], 0
     for link, axis in enumerate(reading.axes.tolist()):
+        check_deadline(reading.deadline)
         labels = reading.labels(axis)
         held += len(totals) * reading.shape[axis]
         if totals.size * reading.shape[axis] > _MAX_MOVES or held > 4 * _MAX_MOVES:
@@ -139,10 +149,10 @@ def diagram(
         moves.append(np.full((len(totals), reading.shape[axis]), -1))
         moves[-1][:, labels] = targets.reshape(len(totals), len(labels))
         totals = reached[first]
-    return _merged(moves, close(totals))
+    return merged(moves, close(totals))
 
 
-def _merged(moves: list[Ints], final: Floats) -> tuple[list[Ints], Floats]:
+def merged(moves: list[Ints], final: Floats) -> tuple[list[Ints], Floats]:
     """From the end backwards, drop totals with no future and merge those with the same one."""
     energies, classes = np.unique(final, return_inverse=True)
     classes = np.where(final < np.inf, classes, -1)

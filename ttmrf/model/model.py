@@ -1,6 +1,6 @@
 """The model that users build and query."""
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, Self
 
@@ -12,9 +12,13 @@ from ttmrf.errors import ModelError
 from ttmrf.model import builders
 from ttmrf.model.arrays import FactorArrays
 from ttmrf.model.blocks import check_conditional, factor_block
+from ttmrf.model.kinds.function import Function
 from ttmrf.model.structured import Factor
 from ttmrf.model.values import Domain
 from ttmrf.model.variables import Variables, VariableSpec
+from ttmrf.rank_one.decomposition import Decomposition
+
+Values = ArrayLike | Callable[..., Any]
 
 
 class Model:
@@ -107,17 +111,25 @@ class Model:
         """Return a factor's table of energies, with one axis per variable of its scope."""
         return self.arrays.table_of(check_factor(factor, self.n_factors))
 
+    def factor_decomposition(self, factor: int) -> Decomposition | None:
+        """Return a factor's weights as a short sum of rank-one tensors, if a formula gives one."""
+        arrays, factor = self.arrays, check_factor(factor, self.n_factors)
+        if arrays.function[factor] >= 0 or arrays.scale[factor] != 1.0:
+            return None
+        return arrays.kind_of(factor).decomposition(arrays.shape_of(factor))
+
     def add_factor(
         self,
         scope: Iterable[Hashable],
         factor: Factor | None = None,
         *,
-        weights: ArrayLike | None = None,
-        energies: ArrayLike | None = None,
-        log_weights: ArrayLike | None = None,
+        weights: Values | None = None,
+        energies: Values | None = None,
+        log_weights: Values | None = None,
     ) -> int:
         """Add one of ``ttmrf.factors``, or a table with an axis per variable; return its index.
 
+        A function may stand in for the table, as in ``factors.Function``.
         Raises ModelError, and adds nothing, if a name, the shape or a number is wrong.
         """
         values, domain = _one_of(factor, weights, energies, log_weights)
@@ -128,9 +140,9 @@ class Model:
         scopes: ArrayLike | Iterable[Sequence[Hashable]],
         factor: Factor | None = None,
         *,
-        weights: ArrayLike | None = None,
-        energies: ArrayLike | None = None,
-        log_weights: ArrayLike | None = None,
+        weights: Values | None = None,
+        energies: Values | None = None,
+        log_weights: Values | None = None,
     ) -> range:
         """Add a factor on each row of ``scopes``, which is (m, k); return their indices.
 
@@ -139,7 +151,9 @@ class Model:
         values, domain = _one_of(factor, weights, energies, log_weights)
         return self._append(self._block(scopes, values, domain, stacked=True))
 
-    def add_cpt(self, child: Hashable, parents: Iterable[Hashable], table: ArrayLike) -> int:
+    def add_cpt(
+        self, child: Hashable, parents: Iterable[Hashable], table: ArrayLike | Factor
+    ) -> int:
         """Add P(child | parents), with the child's axis last; return the factor's index.
 
         Raises ModelError if a row does not sum to 1 within 0.011. Rows are kept as they are given.
@@ -226,4 +240,7 @@ def _one_of(
         raise ModelError(
             "give exactly one of weights=, energies=, log_weights= or a factor from ttmrf.factors"
         )
-    return given[0]
+    values, domain = given[0]
+    if isinstance(values, Factor) and domain is not None:
+        raise ModelError(f"pass {type(values).__name__} right after the scope, without {domain}=")
+    return (Function(values, domain), None) if domain and callable(values) else given[0]

@@ -8,7 +8,8 @@ import numpy as np
 
 from ttmrf._typing import Floats, Ints, Shape
 from ttmrf.errors import ResourceLimitError
-from ttmrf.model.chain import Chain, Reading, TooLargeError, diagram
+from ttmrf.model.chain import Chain, Reading, TooLargeError, check_deadline, diagram
+from ttmrf.rank_one.decomposition import Decomposition
 
 MAX_TABLE_ENTRIES = 2**27
 _ROWS_AT_ONCE = 2**14
@@ -37,7 +38,7 @@ class Factor(ABC):
     def energies(self, shape: Shape, states: Ints) -> Floats:
         """Return the energy of each row of ``states``, which is (k, len(shape))."""
 
-    def table(self, shape: Shape, fixed: Ints | None = None) -> Floats:
+    def table(self, shape: Shape, fixed: Ints | None = None, deadline: float = math.inf) -> Floats:
         """Return all the energies; raise ResourceLimitError if there are too many.
 
         An axis whose entry in ``fixed`` is not -1 is held at that state, and left out.
@@ -59,6 +60,7 @@ class Factor(ABC):
         states[:, free[split:]] = np.indices(sizes[split:]).reshape(-1, n_rows).T
         table = np.empty((*sizes[:split], n_rows))
         for leading in np.ndindex(*sizes[:split]):
+            check_deadline(deadline)
             states[:, free[:split]] = leading
             table[leading] = self.energies(shape, states)
         return table.reshape(sizes)
@@ -78,6 +80,10 @@ class Factor(ABC):
     def least_energy(self, shape: Shape) -> float:
         """Return a lower bound on the energy, for MAP when neither a table nor a chain fits."""
         return 0.0 if self.is_cpt else -math.inf
+
+    def decomposition(self, shape: Shape) -> Decomposition | None:
+        """Return the weights as a sum of rank-one tensors, if there is a closed form."""
+        return None
 
     def draw(self, parents: Ints, rng: np.random.Generator) -> Ints:
         """Draw a conditional table's child for each row of its parents' states."""

@@ -7,11 +7,13 @@ from typing import ClassVar
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ttmrf import rank_one
 from ttmrf._typing import Floats, Ints, Shape
 from ttmrf.errors import ModelError
 from ttmrf.model.chain import Chain, Reading, diagram
 from ttmrf.model.kinds import parameters
 from ttmrf.model.structured import Factor
+from ttmrf.rank_one import Decomposition
 
 
 class Deterministic(Factor):
@@ -32,6 +34,10 @@ class Deterministic(Factor):
     @abstractmethod
     def child_states(self, parents: Shape) -> int:
         """Return how many states the child needs; raise ModelError if the parents do not suit."""
+
+    @abstractmethod
+    def decomposition(self, shape: Shape) -> Decomposition:
+        """Return the table as a sum of rank-one tensors."""
 
     def check(self, shape: Shape) -> None:
         if not shape:
@@ -79,6 +85,9 @@ class Sum(Deterministic):
     def child_states(self, parents: Shape) -> int:
         return sum(parents) - len(parents) + 1
 
+    def decomposition(self, shape: Shape) -> Decomposition:
+        return rank_one.addition(shape[:-1]).padded(shape)
+
 
 class Max(Deterministic):
     """The child is the largest of its parents."""
@@ -88,6 +97,9 @@ class Max(Deterministic):
 
     def child_states(self, parents: Shape) -> int:
         return max(parents, default=1)
+
+    def decomposition(self, shape: Shape) -> Decomposition:
+        return rank_one.maximum(shape[:-1]).padded(shape)
 
 
 class Min(Deterministic):
@@ -102,6 +114,9 @@ class Min(Deterministic):
         if not parents:
             raise ModelError("Min needs at least one parent")
         return min(parents)
+
+    def decomposition(self, shape: Shape) -> Decomposition:
+        return rank_one.minimum(shape[:-1]).padded(shape)
 
 
 class _Gate(Deterministic):
@@ -120,6 +135,9 @@ class Or(_Gate):
     def combine(self, totals: Ints, axis: int, labels: Ints) -> Ints:
         return totals | labels
 
+    def decomposition(self, shape: Shape) -> Decomposition:
+        return rank_one.logical_or(len(shape) - 1).padded(shape)
+
 
 class And(_Gate):
     """The child is 1 if all of its binary parents are."""
@@ -129,12 +147,18 @@ class And(_Gate):
     def combine(self, totals: Ints, axis: int, labels: Ints) -> Ints:
         return totals & labels
 
+    def decomposition(self, shape: Shape) -> Decomposition:
+        return rank_one.logical_and(len(shape) - 1).padded(shape)
+
 
 class Xor(_Gate):
     """The child is 1 if an odd number of its binary parents are."""
 
     def combine(self, totals: Ints, axis: int, labels: Ints) -> Ints:
         return totals ^ labels
+
+    def decomposition(self, shape: Shape) -> Decomposition:
+        return rank_one.xor(len(shape) - 1).padded(shape)
 
 
 class _Count(Deterministic):
@@ -146,6 +170,10 @@ class _Count(Deterministic):
 
     def child_states(self, parents: Shape) -> int:
         return 2
+
+    def decomposition(self, shape: Shape) -> Decomposition:
+        inner, sums = [np.arange(n) for n in shape[:-1]], np.arange(sum(shape[:-1]) + 1)
+        return rank_one.generalised_addition(inner, self.outcome(sums)).padded(shape)
 
 
 class Threshold(_Count):
@@ -190,6 +218,9 @@ class Additive(Deterministic):
                 f"but outer has entries 0...{len(self.outer) - 1}"
             )
         return int(self.outer[low : high + 1].max()) + 1
+
+    def decomposition(self, shape: Shape) -> Decomposition:
+        return rank_one.generalised_addition(self.inner, self.outer).padded(shape)
 
 
 def check_parents(kind: str, argument: str, sizes: list[int], parents: Shape) -> None:

@@ -11,6 +11,7 @@ from ttmrf.model.chain import Chain, Reading, TooLargeError
 from ttmrf.model.kinds import parameters
 from ttmrf.model.kinds.deterministic import Deterministic, Max, Or, check_parents
 from ttmrf.model.structured import Factor, draw_rows
+from ttmrf.rank_one import Decomposition, noisy
 
 
 class Noisy(Factor):
@@ -68,6 +69,13 @@ class Noisy(Factor):
             inputs[:, axis] = draw_rows(channel[inputs[:, axis]], rng)
         return self.f.child(inputs)
 
+    def decomposition(self, shape: Shape) -> Decomposition:
+        exact = self.f.decomposition((*(channel.shape[1] for channel in self.inputs), shape[-1]))
+        *vectors, child = noisy(exact, self.inputs).vectors
+        for leak in vectors[len(self.channels) :]:
+            child = child * leak
+        return Decomposition((*vectors[: len(self.channels)], child))
+
     def splits(self, fixed: Ints) -> bool:
         return isinstance(self.f, Max | Or) and fixed[-1] == 0
 
@@ -77,7 +85,7 @@ class Noisy(Factor):
         axes = np.array([*range(n_parents, n_inputs), *reading.axes[:-1], n_inputs])
         shape = (*(channel.shape[1] for channel in self.inputs), reading.shape[-1])
         fixed = np.append(np.full(n_inputs, -1), reading.fixed[-1])
-        moves, _ = self.f.moves(Reading(shape, axes, fixed, reading.room))
+        moves, _ = self.f.moves(reading._replace(shape=shape, axes=axes, fixed=fixed))
         rows = [*(self.inputs[axis] for axis in axes[:-1]), np.eye(shape[-1])]
         widths = [*map(len, moves), 1]
         if sum(widths[i] * len(rows[i]) * widths[i + 1] for i in range(len(rows))) > reading.room:

@@ -36,10 +36,10 @@ def summing_form(kind: Factor, reading: Reading, small: int) -> Form:
             return Form(_chains(kind, reading, size if fits else None))
     if not fits:
         raise ResourceLimitError(
-            f"{type(kind).__name__} on {len(reading.shape)} variables fits in memory neither as a "
-            "table nor as a chain; observe some of them, split the factor or raise memory_limit"
+            f"{type(kind).__name__} on {len(reading.shape)} variables is too large for a table, "
+            "and no chain that fits in memory was found; observe some of them or split the factor"
         )
-    return Form(table=kind.table(reading.shape, reading.fixed))
+    return Form(table=kind.table(reading.shape, reading.fixed, reading.deadline))
 
 
 def minimising_form(kind: Factor, reading: Reading, exact_at: Ints, small: int, spare: int) -> Form:
@@ -50,6 +50,8 @@ def minimising_form(kind: Factor, reading: Reading, exact_at: Ints, small: int, 
     try:
         form = summing_form(kind, reading, small)
     except ResourceLimitError:
+        if kind.least_energy(reading.shape) == -math.inf:
+            raise
         return _constant_bound(kind, reading)
     if not any(chain.summed for chain in form.chains):
         return form
@@ -83,10 +85,5 @@ def _chains(kind: Factor, reading: Reading, table_size: int | None) -> tuple[Cha
 
 def _constant_bound(kind: Factor, reading: Reading) -> Form:
     least = kind.least_energy(reading.shape)
-    if least == -math.inf:
-        raise ResourceLimitError(
-            f"{type(kind).__name__} on {len(reading.shape)} variables is too large for a table, "
-            "and has no compact form; observe some of them or split the factor"
-        )
     links = [np.zeros((1, reading.shape[axis], 1)) for axis in reading.axes]
     return Form((Chain.from_links([links[0] + least, *links[1:]]),), exact=False)

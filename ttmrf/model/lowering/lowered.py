@@ -1,6 +1,7 @@
 """A model's factors, structured ones included, as one graph of tables."""
 
 import math
+import time
 from collections.abc import Hashable
 
 import numpy as np
@@ -17,6 +18,7 @@ from ttmrf.model.lowering.ranking import reading_ranks
 from ttmrf.model.structured import Factor
 
 _BYTES_PER_ENTRY = 32  # a table is copied when it is pooled, pruned and exponentiated
+_GRACE = 1.0  # seconds: without a lowering there is not even a rough answer
 _MAP_ENTRIES = 2**24  # of exact tables for noisy factors, in all
 
 
@@ -38,12 +40,15 @@ class Lowered:
         minimising: bool = False,
         exact_at: Ints | None = None,
         memory: int = 2**32,
+        seconds: float = math.inf,
         small: int | None = None,
     ) -> None:
         self.arrays, self.observed = arrays, observed
         self.scale = arrays.scale
         """What multiplies the energies of each factor of ``source``."""
         self.exact = True
+        self.error = 0.0
+        """How far the energy of any labelling may be from the model's."""
         self.order_hints: list[Ints] = []
         self.chains: list[Ints] = []
         """The variables that each chain reads. It has one auxiliary variable more than those."""
@@ -74,7 +79,7 @@ class Lowered:
             kept[needed] = True
             self.dropped = barren_factors(arrays, kept)
         builder = _Builder(self, minimising, exact_at, memory // _BYTES_PER_ENTRY, small)
-        builder.lower()
+        builder.lower(time.monotonic() + max(seconds, _GRACE))
         if self.unverified and minimising:
             raise ResourceLimitError(self.caveat)
         self.source, self.scale = builder.graph()
@@ -129,8 +134,8 @@ class _Builder:
         self.room -= energies.size
         return self.pool_size - energies.size
 
-    def lower(self) -> None:
-        out, arrays = self.out, self.arrays
+    def lower(self, deadline: float) -> None:
+        out, arrays, self.deadline = self.out, self.arrays, deadline
         out.moved = dict.fromkeys(out.dropped)
         out.summed = {f: range(0) for f in out.dropped if not _is_deterministic(arrays, f)}
         pending = arrays.function < 0
@@ -193,7 +198,14 @@ class _Builder:
             axes = np.append(axes, len(axes))
         if kind.is_symmetric:  # so that all the scopes of one shape share their tables
             scope, axes = scope[axes], np.arange(len(axes))
-        form, starts = self.form(kind, scope, axes, float(self.arrays.scale[factor]))
+        scale = float(self.arrays.scale[factor])
+        try:
+            form, starts = self.form(kind, scope, axes, scale)
+        except ResourceLimitError:
+            if (np.diff(axes) > 0).all():
+                raise
+            axes = np.sort(axes)  # the order of the scope may be the only one with few totals
+            form, starts = self.form(kind, scope, axes, scale)
         out.exact &= form.exact
         out.moved[factor] = None
         if form.table is not None:
@@ -209,7 +221,9 @@ class _Builder:
             self.append_chain(chain, scope[axes], start)
         if any(chain.summed for chain in form.chains):
             out.summed[factor] = range(self.n_factors - len(scope), self.n_factors)
-        if not all(chain.verified for chain in form.chains):
+        error = sum(chain.error for chain in form.chains) * (abs(scale) or 1.0)
+        out.error += error
+        if error == math.inf:
             out.unverified.append(factor)
 
     def form(
@@ -220,7 +234,7 @@ class _Builder:
         exact_at = self.exact_at[:, scope]
         key = (kind.signature, shape, scale, axes.tobytes(), fixed.tobytes(), exact_at.tobytes())
         if key not in self.forms:
-            reading = Reading(shape, axes, fixed, self.room)
+            reading = Reading(shape, axes, fixed, self.room, self.deadline)
             if self.minimising:
                 form = forms.minimising_form(kind, reading, exact_at, self.small, self.map_room)
                 self.map_room -= 0 if form.table is None else form.table.size

@@ -166,7 +166,7 @@ class _Search:
         if self.size.log2_entries > self.hopeful_bits:
             return None
         first_round = 30 * _PER_ROTATION * self.graph.n_factors
-        improve = improve and self.allowance(self.order_seconds) > first_round
+        improve = improve and self.allowance(self.order_seconds) > first_round > 0
         if not improve and self.order_seconds > 30 * self.limit:
             return None
         tree = TableTree(self.graph, self.order)

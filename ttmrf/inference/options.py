@@ -13,9 +13,9 @@ from typing import Any, TypedDict
 import numpy as np
 
 from ttmrf._core.budget import Budget
+from ttmrf._memory import default_memory_limit
 from ttmrf._typing import Ints
 from ttmrf.errors import ModelError
-from ttmrf.inference.memory import default_memory_limit
 from ttmrf.inference.progress import ProgressBar
 from ttmrf.model.variables import Variables
 

@@ -1,0 +1,246 @@
+"""Labellings from an ascent's messages, improved one variable at a time."""
+
+import numpy as np
+
+from libc.math cimport INFINITY, log
+from libc.stdint cimport uint64_t
+
+from ttmrf._core.ascent cimport Ascent
+from ttmrf._core.budget cimport Budget
+from ttmrf._core.graph cimport address
+from ttmrf._core.min_marginals cimport add_row, least_lane, min_marginal
+from ttmrf._core.relaxation cimport Clique, Layout, Link, Member, Node, quads_of, row_from
+from ttmrf._core.simd cimport lane, least, load, quad, splat, vectorised
+
+cdef int MOST_DESCENTS = 20
+cdef double COOLING_RATIO = 0.08  # the last temperature of an annealing over its first
+
+
+def round_messages(Ascent ascent):
+    """Return the labelling that the messages suggest, and its energy."""
+    result = np.empty(ascent.dual.layout.n_nodes, np.int32)
+    cdef int32_t* labels = <int32_t*>address(result)
+    cdef double energy
+    with nogil:
+        energy = decode(&ascent.dual, labels)
+    return result, energy
+
+
+def anneal(Ascent ascent, Budget budget, int n_sweeps, uint64_t seed):
+    """Return a local minimum and its energy, from the messages' labelling and so many hot sweeps."""
+    result = round_messages(ascent)[0]
+    cdef int32_t* labels = <int32_t*>address(result)
+    cdef const Dual* dual = &ascent.dual
+    cdef Walk walk = Walk(0.0, seed * 0x9E3779B97F4A7C15ULL | 1, 0, 0.0, 0)
+    cdef double energy
+    cdef int sweep
+    with nogil:
+        descend(dual, budget, labels, &walk)
+        if n_sweeps and walk.n_steps:
+            walk.temperature = 0.4 * walk.steps / walk.n_steps
+            for sweep in range(n_sweeps):
+                if budget.spent():
+                    break
+                relabel(dual, labels, &walk)
+                walk.temperature *= COOLING_RATIO ** (1.0 / n_sweeps)
+            descend(dual, budget, labels, &walk)
+        energy = energy_of(dual, labels)
+    return result, energy
+
+
+cdef struct Walk:
+    double temperature
+    uint64_t random
+    Py_ssize_t n_changes
+    double steps         # the sum over the variables of the cost of their cheapest change
+    Py_ssize_t n_steps
+
+
+cdef void descend(const Dual* dual, Budget budget, int32_t* labels, Walk* walk) noexcept nogil:
+    cdef int sweep
+    walk.temperature = 0.0
+    for sweep in range(MOST_DESCENTS):
+        if budget.spent():
+            return
+        relabel(dual, labels, walk)
+        if walk.n_changes == 0:
+            return
+
+
+cdef vectorised relabel(const Dual* dual, int32_t* labels, Walk* walk) noexcept nogil:
+    """Offer each variable its best other state, if cold, or a random one (Metropolis's rule)."""
+    cdef const double* costs = dual.scratch.belief
+    cdef const Node* node
+    cdef Py_ssize_t v, state, other
+    cdef double step
+    walk.n_changes, walk.steps, walk.n_steps = 0, 0.0, 0
+    for v in range(dual.layout.n_nodes):
+        node = dual.layout.nodes + v
+        if dual.status[v].label >= 0 or node.n_states == 1:
+            continue
+        condition(dual, v, labels)
+        other = labels[v] == 0
+        if walk.temperature > 0 and uniform(walk) < 0.5:
+            other = <Py_ssize_t>(uniform(walk) * (node.n_states - 1))
+            other += other >= labels[v]
+        else:
+            for state in range(node.n_states):
+                if costs[state] < costs[other] and state != labels[v]:
+                    other = state
+        step = costs[other] - costs[labels[v]]
+        if step < 0 or (step < 12 * walk.temperature
+                        and step < -walk.temperature * log(uniform(walk))):
+            labels[v] = other
+            walk.n_changes += 1
+        elif step < INFINITY:
+            walk.steps += step
+            walk.n_steps += 1
+
+
+cdef inline double uniform(Walk* walk) noexcept nogil:
+    """Marsaglia's xorshift."""
+    walk.random ^= walk.random << 13
+    walk.random ^= walk.random >> 7
+    walk.random ^= walk.random << 17
+    return (walk.random >> 11) * 2.0 ** -53
+
+
+cdef inline void condition(const Dual* dual, Py_ssize_t v, const int32_t* labels) noexcept nogil:
+    """Put in the belief each state's energy, given all the other labels."""
+    cdef const Layout* layout = dual.layout
+    cdef const Node* node = layout.nodes + v
+    cdef const Link* link
+    cdef const Clique* clique
+    cdef double* costs = dual.scratch.belief
+    cdef Py_ssize_t i, state, stride, entry
+    for i in range(4 * quads_of(node)):
+        costs[i] = dual.values[4 * <Py_ssize_t>node.start + i]
+    for i in range(node.first_link, node[1].first_link):
+        link = layout.links + i
+        if dual.status[link.other].label < 0:
+            add_row(costs, costs, row_from(layout, link, 1, labels[link.other]), link.weight,
+                    quads_of(node))
+    for i in range(node.first_seat, node[1].first_seat):
+        clique = layout.cliques + layout.members[layout.seats[i]].clique
+        entry = entry_of(layout, clique, labels, v, &stride)
+        for state in range(node.n_states):
+            costs[state] += clique.weight * clique.table[entry + (state - labels[v]) * stride]
+
+
+cdef inline Py_ssize_t entry_of(const Layout* layout, const Clique* clique, const int32_t* labels,
+                                Py_ssize_t v, Py_ssize_t* stride_of_v) noexcept nogil:
+    cdef Py_ssize_t axis, member, entry = 0, stride = 1
+    for axis in range(clique.order - 1, -1, -1):
+        member = layout.members[clique.first_member + axis].node
+        if member == v:
+            stride_of_v[0] = stride
+        entry += labels[member] * stride
+        stride *= (4 * quads_of(layout.nodes + member) if axis == clique.order - 1
+                   else layout.nodes[member].n_states)
+    return entry
+
+
+cdef double energy_of(const Dual* dual, const int32_t* labels) noexcept nogil:
+    cdef const Layout* layout = dual.layout
+    cdef const Node* node
+    cdef const Link* link
+    cdef const Clique* clique
+    cdef Py_ssize_t v, i, unused
+    cdef long double total = dual.totals.constant
+    cdef double energy
+    for v in range(layout.n_nodes):
+        if dual.status[v].label >= 0:
+            continue
+        node = layout.nodes + v
+        energy = dual.values[4 * <Py_ssize_t>node.start + labels[v]]
+        for i in range(node.first_link, node.middle_link):
+            link = layout.links + i
+            if dual.status[link.other].label < 0:
+                energy += link.weight * row_from(layout, link, 0, labels[v])[labels[link.other]]
+        if energy == INFINITY:  # long doubles are very slow on infinities
+            return INFINITY
+        total += energy
+    for i in range(layout.n_cliques):
+        clique = layout.cliques + i
+        energy = clique.weight * clique.table[entry_of(layout, clique, labels, -1, &unused)]
+        if energy == INFINITY:
+            return INFINITY
+        total += energy
+    return <double>total
+
+
+cdef double decode(const Dual* dual, int32_t* labels) noexcept nogil:
+    choose_labels(dual, labels)
+    return energy_of(dual, labels)
+
+
+cdef vectorised choose_labels(const Dual* dual, int32_t* labels) noexcept nogil:
+    cdef int n_quads = dual.layout.widest if dual.layout.uniform else 0
+    if n_quads == 1:
+        choose_in_turn(dual, labels, 1)
+    elif n_quads == 2:
+        choose_in_turn(dual, labels, 2)
+    else:
+        choose_in_turn(dual, labels, 0)
+
+
+cdef inline void choose_in_turn(const Dual* dual, int32_t* labels, int uniform) noexcept nogil:
+    """Give each variable its best state, by the labels behind it and the messages from ahead."""
+    cdef const Layout* layout = dual.layout
+    cdef int forward = dual.totals.direction, n_quads
+    cdef const Node* node
+    cdef const Link* link
+    cdef double* costs = dual.scratch.belief
+    cdef const double* so_far
+    cdef Py_ssize_t step, v, i
+    cdef quad lowest
+    for step in range(layout.n_nodes):
+        v = step if forward else layout.n_nodes - 1 - step
+        labels[v] = dual.status[v].label
+        if labels[v] >= 0:
+            continue
+        node = layout.nodes + v
+        n_quads = uniform if uniform else quads_of(node)
+        so_far = dual.values + 4 * <Py_ssize_t>node.start
+        for i in range(node.first_link, node[1].first_link):
+            link = layout.links + i
+            if (i >= node.middle_link) == forward:
+                add_row(costs, so_far, dual.values + 4 * <Py_ssize_t>link.message, 1.0, n_quads)
+            elif dual.status[link.other].label < 0:
+                add_row(costs, so_far, row_from(layout, link, 1, labels[link.other]), link.weight,
+                        n_quads)
+            else:
+                continue
+            so_far = costs
+        for i in range(node.first_seat, node[1].first_seat):
+            add_row(costs, so_far, given_labels(dual, layout.seats[i], labels), 1.0, n_quads)
+            so_far = costs
+        lowest = load(so_far)
+        for i in range(1, n_quads):
+            lowest = least(load(so_far + 4 * i), lowest)
+        lowest = least_lane(lowest)
+        i = 0
+        while so_far[i] > lane(lowest, 0):
+            i += 1
+        labels[v] = i
+
+
+cdef inline const double* given_labels(const Dual* dual, Py_ssize_t member,
+                                       const int32_t* labels) noexcept nogil:
+    """Return a clique's message to a member, with the members behind it fixed to their labels."""
+    cdef const Layout* layout = dual.layout
+    cdef const Clique* clique = layout.cliques + layout.members[member].clique
+    cdef const Member* members = layout.members + clique.first_member
+    cdef int forward = dual.totals.direction, v = layout.members[member].node
+    cdef Py_ssize_t i
+    if clique.ends[1 - forward] == v:
+        return dual.values + 4 * <Py_ssize_t>layout.members[member].message
+    for i in range(clique.order):
+        if members[i].node == v:
+            dual.scratch.given[i] = dual.values + 4 * <Py_ssize_t>layout.nodes[v].start
+        elif (members[i].node < v) == forward:
+            dual.scratch.given[i] = dual.scratch.one_hot - labels[members[i].node]
+        else:
+            dual.scratch.given[i] = dual.values + 4 * <Py_ssize_t>members[i].message
+    min_marginal(layout, clique, member - clique.first_member, &dual.scratch, dual.scratch.offer)
+    return dual.scratch.offer

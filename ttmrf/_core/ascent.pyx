@@ -27,14 +27,15 @@ cdef struct Sweep:
 
 
 cdef class Ascent:
-    """Messages on a relaxation, with the unary and constant terms of ``graph``.
+    """Messages on a relaxation, with the unary and constant terms of ``graph``, and ``constant``.
 
     Every sweep takes a ``cutoff`` and may drop the states that no labelling of at most that energy
     has. So ``bound`` holds for such labellings: the least energy is at least min(bound, cutoff).
     Once ``budget`` is spent, sweeps do nothing.
     """
 
-    def __init__(self, Relaxation relaxation, Graph graph, scale, alive, Budget budget):
+    def __init__(self, Relaxation relaxation, Graph graph, scale, alive, double constant,
+                 Budget budget):
         cdef const Layout* layout = &relaxation.layout
         cdef Dual* dual = &self.dual
         cdef Py_ssize_t width = 4 * layout.widest + 8
@@ -53,6 +54,7 @@ cdef class Ascent:
         dual.scratch.belief[9 * width] = 0.0
         dual.scratch.given = <const double**>self.allocate(8 * layout.highest_order, 0.0)
         dual.scratch.rows = <Row*>self.allocate(2 * layout.most_rows * sizeof(Row), 0.0)
+        dual.totals.constant = relaxation.constant + graph.constant + constant
         self.fill_unary(graph, <const double*>address(scale), <const unsigned char*>address(alive))
         self.start_cliques()
         self.slack_bound = dual.totals.bound
@@ -73,7 +75,7 @@ cdef class Ascent:
         cdef Py_ssize_t v, f, i, j, first
         cdef double lowest, weight, negative = self.relaxation.negative
         cdef long double bound = self.relaxation.lowest
-        cdef long double constant = <long double>(<Graph>graph).constant + self.relaxation.constant
+        cdef long double constant = self.dual.totals.constant
         cdef bint whole = self.relaxation.whole
         for f in range(g.n_factors):
             if g.scope_start[f + 1] == g.scope_start[f]:
@@ -226,8 +228,7 @@ cdef inline void visit_stretch(Dual* dual, Sweep* sweep, Py_ssize_t first, Py_ss
                 store(dual.slack + 4 * (node.start + i),
                       load(dual.scratch.belief + 4 * i) - splat(lowest))
         if status.n_alive == 1 and node.first_seat == node[1].first_seat:
-            fold(dual, v)
-            bound += lowest
+            bound += lowest - fold(dual, v)
             continue
         n_ahead = status.ahead[forward]
         share = 1.0 / max(n_ahead, status.degree - n_ahead, 1)
@@ -277,8 +278,11 @@ cdef inline void drop_states(Dual* dual, Py_ssize_t v, double limit, int n_quads
             belief[i] = unary[i] = INFINITY
 
 
-cdef inline void fold(Dual* dual, Py_ssize_t v) noexcept nogil:
-    """Move a decided variable's pairs into its neighbours' unary energies."""
+cdef inline double fold(Dual* dual, Py_ssize_t v) noexcept nogil:
+    """Move a decided variable's pairs into its neighbours' unary energies.
+
+    Returns the part of its belief that came from the pairs ahead, which are counted again there.
+    """
     cdef const Layout* layout = dual.layout
     cdef const Node* node = layout.nodes + v
     cdef const Link* link
@@ -287,6 +291,7 @@ cdef inline void fold(Dual* dual, Py_ssize_t v) noexcept nogil:
     while dual.scratch.belief[label] == INFINITY:
         label += 1
     cdef double energy = dual.values[4 * <Py_ssize_t>node.start + label]
+    cdef double ahead = 0.0
     dual.status[v].label = label
     dual.totals.constant += energy
     dual.totals.magnitude += (node[1].first_link - node.first_link + 2) * fabs(energy)
@@ -297,10 +302,13 @@ cdef inline void fold(Dual* dual, Py_ssize_t v) noexcept nogil:
             continue
         unary = dual.values + 4 * <Py_ssize_t>layout.nodes[link.other].start
         add_row(unary, unary, row_from(layout, link, 0, label), link.weight, link.other_quads)
+        if (link.other > v) == dual.totals.direction:
+            ahead += dual.values[4 * <Py_ssize_t>link.message + label]
         for q in range(link.other_quads):
             store(dual.values + 4 * (link.message + q), splat(0.0))
         dual.status[link.other].degree -= 1
         dual.status[link.other].ahead[v > link.other] -= 1
+    return ahead
 
 
 cdef inline double pull_cliques(Dual* dual, Py_ssize_t v, int forward) noexcept nogil:

@@ -112,7 +112,7 @@ cdef inline void condition(const Dual* dual, Py_ssize_t v, const int32_t* labels
     cdef const Link* link
     cdef const Clique* clique
     cdef double* costs = dual.scratch.belief
-    cdef Py_ssize_t i, state, stride, entry
+    cdef Py_ssize_t i, state, entry, stride = 0
     for i in range(4 * quads_of(node)):
         costs[i] = dual.values[4 * <Py_ssize_t>node.start + i]
     for i in range(node.first_link, node[1].first_link):

@@ -1,0 +1,1 @@
+"""The labellings of least energy, with a proof or a lower bound."""

@@ -158,7 +158,28 @@ cdef class Ascent:
 
     @property
     def n_undecided(self):
-        return self.dual.layout.n_nodes - self.dual.totals.n_folded
+        """The number of variables with more than one state left."""
+        cdef Py_ssize_t v, count = 0
+        for v in range(self.dual.layout.n_nodes):
+            count += self.dual.status[v].n_alive > 1
+        return count
+
+    def margins(self, Py_ssize_t most):
+        """Return the second least slack of up to so many undecided variables, evenly spread."""
+        cdef const Node* node
+        cdef Py_ssize_t v, i, seen = 0, stride = self.n_undecided // most + 1
+        cdef double first, second, slack
+        margins = []
+        for v in range(self.dual.layout.n_nodes):
+            seen += self.dual.status[v].n_alive > 1
+            if seen < stride:
+                continue
+            node, seen, first, second = self.dual.layout.nodes + v, 0, INFINITY, INFINITY
+            for i in range(node.n_states):
+                slack = self.dual.slack[4 * <Py_ssize_t>node.start + i]
+                first, second = min(first, slack), min(second, max(first, slack))
+            margins.append(second)
+        return margins
 
     def slacks(self):
         """Return for each state how far above ``slack_bound`` a labelling with it must lie."""

@@ -4,8 +4,9 @@ import numpy as np
 
 from libc.math cimport INFINITY, log
 from libc.stdint cimport uint64_t
+from libc.string cimport memcpy
 
-from ttmrf._core.ascent cimport Ascent
+from ttmrf._core.ascent cimport Ascent, Totals
 from ttmrf._core.budget cimport Budget
 from ttmrf._core.graph cimport address
 from ttmrf._core.min_marginals cimport add_row, least_lane, min_marginal
@@ -24,6 +25,28 @@ def round_messages(Ascent ascent):
     with nogil:
         energy = decode(&ascent.dual, labels)
     return result, energy
+
+
+def dive(Ascent ascent, double cutoff, double gap, double ratio, int n_sweeps):
+    """Return a labelling and its energy, from sweeps that drop ever more states, then are undone.
+
+    Each sweep drops the states whose slack exceeds ``gap``, which then shrinks by ``ratio``.
+    Decided variables cost nothing, so this is far quicker than as many full sweeps.
+    """
+    saved = np.empty(ascent.n_bytes, np.uint8)
+    cdef void* copy = <void*>address(saved)
+    cdef Totals* totals = ascent.dual.totals
+    cdef int sweep
+    with nogil:
+        memcpy(copy, totals, ascent.n_bytes)
+        for sweep in range(n_sweeps):
+            if totals.n_folded == ascent.dual.layout.n_nodes or totals.bound > cutoff:
+                break
+            ascent.advance(min(totals.bound + gap, cutoff), False)
+            gap *= ratio
+    result = round_messages(ascent)
+    memcpy(totals, copy, ascent.n_bytes)
+    return result
 
 
 def anneal(Ascent ascent, Budget budget, int n_sweeps, uint64_t seed):

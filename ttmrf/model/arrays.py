@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from ttmrf._core.scoring import score_tables
 from ttmrf._typing import Bools, Floats, Ints, Shape
 from ttmrf.model.structured import Factor
 
@@ -134,30 +135,33 @@ class FactorArrays:
 
         The factors of a set have one shape and one structured kind, which is None for tables.
         """
-        orders = self.orders
-        for order in np.unique(orders).tolist():
-            factors = np.flatnonzero(orders == order)
-            scopes = self.scope[self.scope_start[factors, None] + np.arange(order)]
-            keys = np.column_stack([np.minimum(self.function[factors], 0), self.n_states[scopes]])
-            for members in equal_rows(keys):
-                function, *shape = keys[members[0]].tolist()
+        return self._groups(np.arange(self.n_factors))
+
+    def _groups(self, among: Ints) -> Iterator[tuple[Factor | None, Shape, Ints, Ints]]:
+        orders = self.orders[among]
+        for order in np.flatnonzero(np.bincount(orders)).tolist():
+            factors = among[orders == order]
+            starts = self.scope_start[factors]
+            scopes = np.empty((order, len(factors)), self.scope.dtype)
+            for axis in range(order):
+                scopes[axis] = self.scope[starts + axis]
+            keys = np.vstack([np.minimum(self.function[factors], 0), self.n_states.take(scopes)])
+            for members in equal_rows(keys.T) if (keys != keys[:, :1]).any() else [slice(None)]:
+                function, *shape = keys[:, members][:, 0].tolist()
                 kind = self.structured[-1 - function] if function < 0 else None
-                yield kind, tuple(shape), factors[members], scopes[members]
+                yield kind, tuple(shape), factors[members], scopes.T[members]
 
     def score(self, states: Ints) -> Floats:
         """Return the energy of each row of valid state indices."""
-        total = np.zeros(len(states))
-        for kind, shape, factors, scopes in self.groups():
+        total = score_tables(self, states)
+        if not self.structured:
+            return total
+        for kind, shape, factors, scopes in self._groups(np.flatnonzero(self.function < 0)):
+            assert kind is not None
             n_rows = max(1, _ENTRIES_AT_ONCE // max(scopes.size, len(factors)))
             for start in range(0, len(states), n_rows):
-                local = states[start : start + n_rows, scopes]
-                if kind is None:
-                    entry = np.zeros(local.shape[:2], np.int64)
-                    for axis, size in enumerate(shape):
-                        entry = entry * size + local[:, :, axis]
-                    terms = self.energies[self.table_start[self.function[factors]] + entry]
-                else:
-                    flat = local.reshape(len(local) * len(factors), len(shape))
-                    terms = kind.energies(shape, flat).reshape(local.shape[:2])
+                local = states[start : start + n_rows].take(scopes, axis=1)
+                flat = local.reshape(len(local) * len(factors), len(shape))
+                terms = kind.energies(shape, flat).reshape(local.shape[:2])
                 total[start : start + n_rows] += scaled(terms, self.scale[factors]).sum(axis=1)
         return total

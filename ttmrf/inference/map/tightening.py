@@ -1,0 +1,115 @@
+"""Close the last gap by linear programming: cycle inequalities first, then integer search."""
+
+import itertools
+import math
+import time
+from collections import deque
+
+import numpy as np
+
+from ttmrf._core.budget import Budget
+from ttmrf._core.cycles import CycleFinder
+from ttmrf._typing import Ints
+from ttmrf.inference.map.highs import Solver
+from ttmrf.inference.map.problem import Problem
+from ttmrf.inference.map.program import Program
+from ttmrf.inference.map.ranking import Ranking
+
+_SLICE_SECONDS = 0.2  # of the simplex method, between looks at the clock and at Ctrl-C
+_POLL_SECONDS = 0.02
+_FIRST_REACH, _LAST_REACH = 12, 3000  # vertices that the search for a cycle may visit
+_FEW_CYCLES = 20
+
+
+class Tightening:
+    """Works on a plain problem until the ranking is proven, or the gap closes too slowly."""
+
+    def __init__(self, problem: Problem, ranking: Ranking, budget: Budget) -> None:
+        self.problem, self.ranking, self.budget = problem, ranking, budget
+        self.program = Program(problem.graph, ranking.cutoff)
+        self.solver = Solver(self.program, ranking.tol)
+        self.pace = _Pace(ranking, budget)
+
+    def run(self) -> None:
+        if len(self.program.edges):
+            self.budget.report("adding cycle inequalities")
+            self.add_cycles()
+        if self.pace.goes_on():
+            self.budget.report("integer programming")
+            self.search()
+
+    def offer(self, labels: Ints, stage: str) -> None:
+        rows = labels[None]
+        self.ranking.offer(self.problem.lifted(rows), self.problem.graph.score(rows), stage)
+
+    def add_cycles(self) -> None:
+        """Solve the relaxation and cut off its solution, until no cycle inequality does."""
+        program, solver, reach = self.program, self.solver, _FIRST_REACH
+        edges = np.flatnonzero(program.telling)
+        finder = CycleFinder(program.edges[edges], program.graph.n_variables)
+        spins = program.edges[program.edges[:, 1] == program.graph.n_variables, 0]
+        while self.pace.goes_on():
+            solution = solver.relax(min(_SLICE_SECONDS, self.budget.remaining))
+            self.ranking.raise_bound(solver.bound, "cycles")
+            if solution is None:
+                continue
+            values = solution[program.edge_columns[edges]]
+            labels = program.labels(solution)
+            labels[spins] = finder.sides(values)[spins]
+            self.offer(labels, "cycles")
+            if self.ranking.closed:
+                return
+            cycles = finder.violated(values, reach, self.budget)
+            while len(cycles) < _FEW_CYCLES and reach < _LAST_REACH:
+                reach *= 2
+                cycles = finder.violated(values, reach, self.budget)
+            if not cycles:
+                return
+            steps = np.fromiter(itertools.chain.from_iterable(cycles), np.int64)
+            lengths = np.array([len(cycle) for cycle in cycles])
+            solver.add(program.cycle_rows(2 * edges[steps >> 1] + (steps & 1), lengths))
+
+    def search(self) -> None:
+        """Have HiGHS find the best labelling, then rule that out and go on, k times at most."""
+        ranking, solver = self.ranking, self.solver
+        solver.require_integers()
+        for _ in range(ranking.k):
+            ceiling = min(ranking.enough + 1.5 * solver.margin, ranking.worst)
+            thread, best, running = solver.start(ceiling, self.budget.remaining), None, True
+            try:
+                while running and self.pace.goes_on():
+                    thread.join(_POLL_SECONDS)
+                    running, bound = thread.is_alive(), solver.bound
+                    while solver.found:
+                        best = solver.found.pop(0)
+                        self.offer(best, "HiGHS")
+                    ranking.raise_bound(min(bound, ceiling - solver.margin), "HiGHS")
+            finally:
+                solver.cancelled = True
+            if best is None or not self.pace.goes_on() or running:
+                return
+            solver.add(self.program.exclusion(best))
+
+
+class _Pace:
+    """Tells when the gap is closing far too slowly for the time that is left."""
+
+    _LEAST_SECONDS = 10.0  # an integer search can sit still for a while, and then finish
+    _HOPE = 3.0
+
+    def __init__(self, ranking: Ranking, budget: Budget) -> None:
+        self.ranking, self.budget = ranking, budget
+        self.started = time.monotonic()
+        self.gaps: deque[tuple[float, float]] = deque()  # over the later half of the time so far
+
+    def goes_on(self) -> bool:
+        remaining = self.budget.remaining
+        if self.ranking.closed or not remaining:
+            return False
+        elapsed, gap = time.monotonic() - self.started, self.ranking.worst - self.ranking.bound
+        self.gaps.append((elapsed, gap))
+        while len(self.gaps) > 1 and self.gaps[1][0] <= elapsed / 2:
+            self.gaps.popleft()
+        if elapsed < max(self._LEAST_SECONDS, remaining / 4) or not math.isfinite(gap):
+            return True
+        return self._HOPE * (self.gaps[0][1] - gap) * remaining > gap * elapsed / 2

@@ -13,11 +13,8 @@ from ttmrf._core.graph cimport address
 from ttmrf._core.labelling cimport decode
 from ttmrf._core.relaxation cimport Node
 
-cdef double PATIENCE = 10
-cdef int MODE = 0
-def tune(p, m):
-    global PATIENCE, MODE
-    PATIENCE = p; MODE = m
+# Sweeps go on while this many more, each as good as the last, would close the branch.
+cdef double PATIENCE = 6
 
 
 cdef struct Fork:  # a choice whose second side, without the label, is still to be searched
@@ -52,7 +49,6 @@ cdef class Branching:
     cdef double share, closed_bound, energy
     cdef readonly bint finished, out_of_memory
     cdef readonly double explored
-    cdef readonly long long n_nodes
 
     def __init__(self, Ascent ascent, long long memory, bint every):
         open_arena(&self.arena, memory)
@@ -122,7 +118,6 @@ cdef class Branching:
         cdef Dual* dual = &self.ascent.dual
         cdef double before
         cdef int n_sweeps = 0
-        self.n_nodes += 1
         while True:
             before = dual.totals.bound
             if not self.ascent.advance(cutoff, True):
@@ -136,35 +131,24 @@ cdef class Branching:
                 return True
 
     cdef Py_ssize_t choose_variable(self, double cutoff) noexcept nogil:
-        """Return the variable to branch on, or -1 if all are decided."""
+        """Return the variable to branch on, or -1 if all are decided.
+
+        It should be in doubt, among few states, and matter to many others.
+        """
         cdef Dual* dual = &self.ascent.dual
         cdef const Node* node
         cdef Py_ssize_t v, i, chosen = -1
-        cdef double first, merit, best = -1.0, second, slack, total, gap = cutoff - dual.totals.bound
+        cdef double first, second, slack, breadth, merit, best = 0.0
+        cdef double gap = max(cutoff - dual.totals.bound, 1e-300)
         for v in range(dual.layout.n_nodes):
             if dual.status[v].n_alive < 2:
                 continue
-            node = dual.layout.nodes + v
-            second = INFINITY
-            total = 0
-            first = INFINITY
+            node, first, second, breadth = dual.layout.nodes + v, INFINITY, INFINITY, 0.0
             for i in range(node.n_states):
                 slack = dual.slack[4 * <Py_ssize_t>node.start + i]
-                second = min(second, max(first, slack))
-                first = min(first, slack)
-                if slack < gap:
-                    total += 1 - slack / gap
-            merit = (dual.status[v].degree + 1e-3)
-            if MODE & 1:
-                merit *= self.conflicts_of[v]
-            if MODE & 2:
-                merit /= dual.status[v].n_alive
-            if MODE & 4:
-                merit /= 0.05 + second / gap
-            if MODE & 8:
-                merit /= total + 1e-9
-            if MODE & 16:
-                merit *= total
+                first, second = min(first, slack), min(second, max(first, slack))
+                breadth += 1.0 - slack / gap if slack < gap else 0.0
+            merit = dual.status[v].degree * self.conflicts_of[v] / (breadth * (0.05 + second / gap))
             if merit > best or chosen < 0:
                 best, chosen = merit, v
         return chosen
@@ -197,8 +181,6 @@ cdef class Branching:
         self.closed = True
         self.closed_bound = min(self.closed_bound, bound)
         self.explored += self.share
-        if self.fork != NULL and MODE & 32:
-            self.conflicts_of[self.fork.variable] += 1
 
     cdef bint backtrack(self) noexcept nogil:
         """Go to the second side of the last fork; False if there is none."""

@@ -32,6 +32,11 @@ class Ranking:
         return -self._heap[0][0] if len(self._heap) == self.k else math.inf
 
     @property
+    def least(self) -> float:
+        """The best energy so far."""
+        return -max(self._heap)[0] if self._heap else math.inf
+
+    @property
     def bound(self) -> float:
         return min(self._bound, self.worst)
 

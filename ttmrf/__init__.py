@@ -11,6 +11,10 @@ from ttmrf.errors import ResourceLimitError as ResourceLimitError
 from ttmrf.errors import ZeroProbabilityError as ZeroProbabilityError
 
 if TYPE_CHECKING:
+    from ttmrf.inference.map.queries import solve_map as solve_map
+    from ttmrf.inference.map.queries import top_k as top_k
+    from ttmrf.inference.map.results import MapResult as MapResult
+    from ttmrf.inference.map.results import TopKResult as TopKResult
     from ttmrf.io.files import read as read
     from ttmrf.io.files import read_evidence as read_evidence
     from ttmrf.io.files import write as write
@@ -24,7 +28,11 @@ __version__ = "0.1.0"
 
 # Names load on first use, so that the command line imports only what its job needs.
 _HOMES = {
+    "MapResult": "inference.map.results",
     "Model": "model.model",
+    "TopKResult": "inference.map.results",
+    "solve_map": "inference.map.queries",
+    "top_k": "inference.map.queries",
     "from_networkx": "io.networkx",
     "from_pgmpy": "io.pgmpy",
     "to_pgmpy": "io.pgmpy",

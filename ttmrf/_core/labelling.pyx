@@ -12,6 +12,7 @@ from ttmrf._core.graph cimport address
 from ttmrf._core.min_marginals cimport add_row, least_lane, min_marginal
 from ttmrf._core.relaxation cimport Clique, Layout, Link, Member, Node, quads_of, row_from
 from ttmrf._core.simd cimport lane, least, load, quad, splat, vectorised
+from ttmrf._core.splitmix cimport random_uniform
 
 cdef int MOST_DESCENTS = 20
 cdef double COOLING_RATIO = 0.08  # the last temperature of an annealing over its first
@@ -54,7 +55,7 @@ def anneal(Ascent ascent, Budget budget, int n_sweeps, uint64_t seed):
     result = round_messages(ascent)[0]
     cdef int32_t* labels = <int32_t*>address(result)
     cdef const Dual* dual = &ascent.dual
-    cdef Walk walk = Walk(0.0, seed * 0x9E3779B97F4A7C15ULL | 1, 0, 0.0, 0)
+    cdef Walk walk = Walk(0.0, seed, 0, 0.0, 0)
     cdef double energy
     cdef int sweep
     with nogil:
@@ -103,8 +104,8 @@ cdef vectorised relabel(const Dual* dual, int32_t* labels, Walk* walk) noexcept 
             continue
         condition(dual, v, labels)
         other = labels[v] == 0
-        if walk.temperature > 0 and uniform(walk) < 0.5:
-            other = <Py_ssize_t>(uniform(walk) * (node.n_states - 1))
+        if walk.temperature > 0 and random_uniform(&walk.random) < 0.5:
+            other = <Py_ssize_t>(random_uniform(&walk.random) * (node.n_states - 1))
             other += other >= labels[v]
         else:
             for state in range(node.n_states):
@@ -112,20 +113,12 @@ cdef vectorised relabel(const Dual* dual, int32_t* labels, Walk* walk) noexcept 
                     other = state
         step = costs[other] - costs[labels[v]]
         if step < 0 or (step < 12 * walk.temperature
-                        and step < -walk.temperature * log(uniform(walk))):
+                        and step < -walk.temperature * log(1.0 - random_uniform(&walk.random))):
             labels[v] = other
             walk.n_changes += 1
         elif step < INFINITY:
             walk.steps += step
             walk.n_steps += 1
-
-
-cdef inline double uniform(Walk* walk) noexcept nogil:
-    """Marsaglia's xorshift."""
-    walk.random ^= walk.random << 13
-    walk.random ^= walk.random >> 7
-    walk.random ^= walk.random << 17
-    return (walk.random >> 11) * 2.0 ** -53
 
 
 cdef inline void condition(const Dual* dual, Py_ssize_t v, const int32_t* labels) noexcept nogil:

@@ -1,7 +1,6 @@
 """Dual ascent with rounding: the stage that settles most models by itself."""
 
 import math
-import statistics
 from collections.abc import Iterator
 
 import numpy as np
@@ -68,7 +67,7 @@ class Climb:
         margins = [margin for margin in self.ascent.margins(500) if margin < math.inf]
         if margins and 2 * self.ascent.relaxation.n_bytes < self.budget.memory:
             ratio = _DIVE_NARROWING ** (-1 / n_sweeps)
-            gap = statistics.median_high(margins)
+            gap = sorted(margins)[len(margins) // 2]
             self.offer(*dive(self.ascent, self.ranking.cutoff, gap, ratio, n_sweeps), STAGE)
 
     def anneal(self, seconds: float, rng: np.random.Generator) -> None:

@@ -1,0 +1,11 @@
+from ttmrf._core.ascent import Ascent
+from ttmrf._core.budget import Budget
+from ttmrf._typing import Ints
+
+class Branching:
+    bound: float
+    explored: float
+    finished: bool
+    out_of_memory: bool
+    def __init__(self, ascent: Ascent, memory: int, every: bool) -> None: ...
+    def run(self, budget: Budget, cutoff: float, enough: float) -> tuple[Ints, float] | None: ...

@@ -1,0 +1,9 @@
+from ttmrf._core.ascent import Ascent
+from ttmrf._core.budget import Budget
+from ttmrf._typing import Ints
+
+def round_messages(ascent: Ascent) -> tuple[Ints, float]: ...
+def dive(
+    ascent: Ascent, cutoff: float, gap: float, ratio: float, n_sweeps: int
+) -> tuple[Ints, float]: ...
+def anneal(ascent: Ascent, budget: Budget, n_sweeps: int, seed: int) -> tuple[Ints, float]: ...

@@ -34,3 +34,33 @@ def spin_glass(
         edges = np.column_stack([first.ravel(), second.ravel()])
         model.add_factors(edges, log_weights=c.reshape(-1, 1, 1) * np.outer(spin, spin))
     return model
+
+
+def _smooth_noise(height: int, width: int, depth: int, rng: np.random.Generator) -> Floats:
+    """Draw ``depth`` fields of unit variance whose features are some 20 pixels across."""
+    from scipy.ndimage import gaussian_filter
+
+    fields = gaussian_filter(rng.normal(size=(height, width, depth)), (6, 6, 0))
+    return fields / fields.std()
+
+
+def segmentation_costs(
+    height: int, width: int, n_labels: int, seed: int, noise: float = 0.1
+) -> Floats:
+    """Return the distance from each pixel of a noisy colour image to each colour of a palette."""
+    rng = np.random.default_rng(seed)
+    image = 0.5 + 0.2 * _smooth_noise(height, width, 3, rng)
+    image += noise * rng.normal(size=image.shape)
+    return np.linalg.norm(image[:, :, None] - rng.random((n_labels, 3)), axis=-1)
+
+
+def stereo_costs(height: int, width: int, n_labels: int, seed: int) -> Floats:
+    """Return whole matching costs, up to 60, for each disparity between two noisy views."""
+    rng = np.random.default_rng(seed)
+    layers = _smooth_noise(height, width, 4, rng).argmax(axis=-1)
+    disparity = rng.choice(n_labels, 4, replace=False)[layers]
+    right = 25 * _smooth_noise(height, width, 1, rng)[..., 0] + rng.normal(0, 15, (height, width))
+    left = np.take_along_axis(right, (np.arange(width) - disparity) % width, axis=1)
+    left += rng.normal(0, 10, left.shape)
+    shifted = np.stack([np.roll(right, d, axis=1) for d in range(n_labels)], axis=-1)
+    return np.minimum(np.abs(left[..., None] - shifted).round(), 60)

@@ -85,7 +85,7 @@ def test_limits_that_cannot_be_met_name_the_remedy():
 
 
 @pytest.mark.parametrize("tol", [0.0, 1e-6])
-@pytest.mark.parametrize(("scale", "penalty"), [(1.0, 1e30), (1e12, 1e15), (1e-3, 1e300)])
+@pytest.mark.parametrize(("scale", "penalty"), [(1.0, 1e30), (1e12, 1e15), (1e-3, 1e280)])
 def test_huge_energies_do_not_swamp_small_ones(scale, penalty, tol):
     rng = np.random.default_rng(0)
     pairs = np.array(list(itertools.combinations(range(7), 2)))

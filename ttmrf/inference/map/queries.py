@@ -69,7 +69,13 @@ def top_k(
 def _first(best: TopKResult) -> MapResult:
     energy = float(best.energies[0])
     return MapResult(
-        best.states[0], energy, best.lower_bound, best.optimal, best.method, best.seconds, best.names
+        best.states[0],
+        energy,
+        best.lower_bound,
+        best.optimal,
+        best.method,
+        best.seconds,
+        best.names,
     )
 
 

@@ -130,7 +130,9 @@ class Search:
             return
         self.budget.report("local search")
         climb = Climb(problem, self.ranking, self.budget)
-        climb.anneal(min(self.elapsed, self.remaining / 8), np.random.default_rng(self.options.seed))
+        climb.anneal(
+            min(self.elapsed, self.remaining / 8), np.random.default_rng(self.options.seed)
+        )
 
     def fits(self, alive: Bools) -> bool:
         n_entries = min(_NEW_ENTRIES, self.budget.memory / _BYTES_PER_NEW_ENTRY)

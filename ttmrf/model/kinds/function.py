@@ -11,8 +11,9 @@ import numpy as np
 
 from ttmrf._typing import Floats, Ints, Shape
 from ttmrf.errors import ModelError
-from ttmrf.model.chain import Chain, Reading
-from ttmrf.model.learning import learn_chain
+from ttmrf.model.chain import Chain, Reading, TooLargeError
+from ttmrf.model.learning.automaton import learn_automaton
+from ttmrf.model.learning.mixture import learn_mixture
 from ttmrf.model.structured import Factor
 from ttmrf.model.values import Domain, as_floats, to_energies
 
@@ -63,7 +64,11 @@ class Function(Factor):
         return to_energies(values, self.values, lambda i: f"the function at {states[i].tolist()}")
 
     def chain(self, reading: Reading) -> Chain:
-        chain = learn_chain(partial(self.energies, reading.shape), reading)
+        energies = partial(self.energies, reading.shape)
+        try:
+            chain = learn_automaton(energies, reading)
+        except TooLargeError:
+            chain = learn_mixture(energies, reading)
         return chain if self.trusted else replace(chain, error=math.inf)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from ttmrf._typing import Floats, Ints
 from ttmrf.errors import ResourceLimitError
-from ttmrf.model.chain import Chain, Reading, TooLargeError
+from ttmrf.model.chain import Chain, Reading, TooLargeError, check_deadline
 from ttmrf.model.lowering.relaxation import exact_chain, relaxed_chain
 from ttmrf.model.structured import Factor
 
@@ -50,11 +50,12 @@ def minimising_form(kind: Factor, reading: Reading, exact_at: Ints, small: int, 
     try:
         form = summing_form(kind, reading, small)
     except ResourceLimitError:
-        if kind.least_energy(reading.shape) == -math.inf:
-            raise
+        check_deadline(reading.deadline)
         return _constant_bound(kind, reading)
     if not any(chain.summed for chain in form.chains):
         return form
+    if not kind.is_cpt:  # the bounds below take weights for probabilities
+        return _constant_bound(kind, reading)
     (summed,) = form.chains
     size = free_entries(reading)
     with suppress(TooLargeError):
@@ -85,5 +86,10 @@ def _chains(kind: Factor, reading: Reading, table_size: int | None) -> tuple[Cha
 
 def _constant_bound(kind: Factor, reading: Reading) -> Form:
     least = kind.least_energy(reading.shape)
+    if least == -math.inf:
+        raise ResourceLimitError(
+            f"{type(kind).__name__} on {len(reading.shape)} variables is too large for a table, "
+            "and has no chain that MAP can use; observe some of them or split the factor"
+        )
     links = [np.zeros((1, reading.shape[axis], 1)) for axis in reading.axes]
     return Form((Chain.from_links([links[0] + least, *links[1:]]),), exact=False)

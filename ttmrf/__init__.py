@@ -11,6 +11,8 @@ from ttmrf.errors import ResourceLimitError as ResourceLimitError
 from ttmrf.errors import ZeroProbabilityError as ZeroProbabilityError
 
 if TYPE_CHECKING:
+    from ttmrf.inference.fitting.fit import FitResult as FitResult
+    from ttmrf.inference.fitting.fit import fit as fit
     from ttmrf.inference.map.queries import solve_map as solve_map
     from ttmrf.inference.map.queries import top_k as top_k
     from ttmrf.inference.map.results import MapResult as MapResult
@@ -29,6 +31,8 @@ __version__ = "0.1.0"
 # Names load on first use, so that the command line imports only what its job needs.
 _HOMES = {
     "MapResult": "inference.map.results",
+    "FitResult": "inference.fitting.fit",
+    "fit": "inference.fitting.fit",
     "Model": "model.model",
     "TopKResult": "inference.map.results",
     "solve_map": "inference.map.queries",

@@ -1,0 +1,1 @@
+"""Maximum-likelihood fitting of a model's tables."""

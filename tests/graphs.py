@@ -69,7 +69,8 @@ class Enumerated:
 
     @property
     def probabilities(self):
-        return np.exp(-self.energies - self.log_z)
+        weights = np.exp(self.energies.min() - self.energies)
+        return weights / weights.sum()
 
     def _joints(self, scopes):
         joint = self.probabilities

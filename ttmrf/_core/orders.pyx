@@ -1,8 +1,8 @@
-"""Greedy elimination orders, and the size of the tables that any order would need."""
+"""Greedy elimination orders."""
 
 import numpy as np
 
-from libc.math cimport exp2, log2
+from libc.math cimport INFINITY, log2
 from libc.stdint cimport int32_t, int64_t, uint64_t
 from libc.string cimport memcpy, memset
 
@@ -220,16 +220,14 @@ cdef bint start_search(Search* s, const GraphView* g, double noise, uint64_t see
     return True
 
 
-cdef bint eliminate(Search* s, int32_t v, Budget budget) noexcept nogil:
+cdef void remove(Search* s, int32_t v) noexcept nogil:
     cdef Vertex* vertex = &s.vertices[v]
     cdef Vertex* other
     cdef Py_ssize_t i
     drop_eliminated(s, vertex)
-    if not connect(s, vertex.neighbours, vertex.n_listed, budget):
-        return False
     s.n_left -= 1
-    if s.n_left:
-        place_in_heap(s, 0, s.heap[s.n_left])
+    if vertex.place < s.n_left:
+        place_in_heap(s, vertex.place, s.heap[s.n_left])
     vertex.place = -1
     for i in range(vertex.n_listed):
         other = &s.vertices[vertex.neighbours[i]]
@@ -242,7 +240,45 @@ cdef bint eliminate(Search* s, int32_t v, Budget budget) noexcept nogil:
             place_in_heap(s, other.place, scored(s, s.changed[i]))
     s.work += 30 + 8 * s.n_changed
     s.n_changed = 0
-    return True
+
+
+cdef int32_t best_connected(Search* s, const Vertex* vertex) noexcept nogil:
+    cdef int32_t v, best = vertex.neighbours[0]
+    for v in vertex.neighbours[:vertex.n_listed]:
+        if s.vertices[v].around * s.vertices[v].noise > (
+                s.vertices[best].around * s.vertices[best].noise):
+            best = v
+    return best
+
+
+cdef tuple run_search(Search* s, Graph graph, Budget budget, double max_bits, bint cutting,
+                      double noise, uint64_t seed):
+    """Return the order, or None if it was given up, and how many at its end were cut out."""
+    cdef Py_ssize_t n = graph.view.n_variables, done = 0, n_cut = 0
+    cdef Vertex* vertex
+    cdef int32_t v
+    order = np.empty(n, np.int32)
+    cdef int32_t* out = <int32_t*>address(order)
+    s.n_vertices, s.next_poll = n, 10000
+    with nogil:
+        open_arena(&s.arena, budget.memory)
+        if start_search(s, &graph.view, noise, seed, budget):
+            while s.n_left:
+                v = s.heap[0].vertex
+                vertex = &s.vertices[v]
+                drop_eliminated(s, vertex)
+                if vertex.around <= max_bits * BIT:
+                    if not connect(s, vertex.neighbours, vertex.n_listed, budget):
+                        break
+                    out[done], done = v, done + 1
+                elif cutting:
+                    v, n_cut = best_connected(s, vertex), n_cut + 1
+                    out[n - n_cut] = v
+                else:
+                    break
+                remove(s, v)
+        close_arena(&s.arena)
+    return (order if done + n_cut == n else None), n_cut
 
 
 def greedy_order(Graph graph, Budget budget, double max_bits, double max_work, bint by_fill,
@@ -254,95 +290,18 @@ def greedy_order(Graph graph, Budget budget, double max_bits, double max_work, b
     once a message passes ``2 ** max_bits`` entries, the work ``max_work`` steps, or the budget.
     """
     cdef Search s
-    cdef Py_ssize_t n = graph.view.n_variables, done = 0
-    order = np.empty(n, np.int32)
-    cdef int32_t* out = <int32_t*>address(order)
     memset(&s, 0, sizeof(Search))
-    s.n_vertices, s.by_fill, s.size_share, s.max_work = n, by_fill, size_share, max_work
-    s.next_poll = 10000
-    with nogil:
-        open_arena(&s.arena, budget.memory)
-        if start_search(&s, &graph.view, noise, seed, budget):
-            while done < n and s.vertices[s.heap[0].vertex].around <= max_bits * BIT:
-                out[done] = s.heap[0].vertex
-                if not eliminate(&s, out[done], budget):
-                    break
-                done += 1
-        close_arena(&s.arena)
-    return (order if done == n else None), s.work
+    s.by_fill, s.size_share, s.max_work = by_fill, size_share, max_work
+    order = run_search(&s, graph, budget, max_bits, False, noise, seed)[0]
+    return order, s.work
 
 
-cdef inline int32_t find_root(int32_t* ancestor, int32_t i) noexcept nogil:
-    while ancestor[i] != i:
-        ancestor[i] = ancestor[ancestor[i]]
-        i = ancestor[i]
-    return i
+def cutset_order(Graph graph, Budget budget, double max_bits, double noise=0.0, uint64_t seed=0):
+    """Return (order, n_cut): without its last n_cut variables, no message passes 2 ** max_bits.
 
-
-def measure_order(Graph graph, order):
-    """Return the width, log2 of the largest clique's entries, and the entries of all cliques.
-
-    This takes nearly linear time however wide the order is. A variable lies in the cliques on the
-    paths of the elimination tree from its factors up to itself, so it is counted at each factor and
-    discounted where consecutive paths meet (Gilbert, Ng and Peyton's column counts).
+    The order is None if the budget ran out.
     """
-    cdef const GraphView* g = &graph.view
-    cdef Py_ssize_t n = g.n_variables, i, j, k, f, step
-    cdef const int32_t* variable = <const int32_t*>address(order)
-    integers, reals = np.empty(7 * (n + 1) + g.n_factors, np.int32), np.zeros(2 * (n + 1))
-    cdef int32_t* parent = <int32_t*>address(integers)
-    cdef int32_t* ancestor = parent + (n + 1)
-    cdef int32_t* extent = parent + 2 * (n + 1)
-    cdef int32_t* slot = parent + 3 * (n + 1)
-    cdef int32_t* visit = parent + 4 * (n + 1)
-    cdef int32_t* count = parent + 5 * (n + 1)
-    cdef int32_t* latest = parent + 6 * (n + 1)
-    cdef int32_t* first = parent + 7 * (n + 1)
-    cdef double* bits = <double*>address(reals)
-    cdef double* weight = bits + (n + 1)
-    cdef int32_t root, v, widest = 1
-    cdef double largest = 0.0, total = 0.0
-    with nogil:
-        memset(first, -1, 4 * g.n_factors)
-        for i in range(n):
-            v = variable[i]
-            parent[i], ancestor[i], extent[i], count[i], latest[v] = n, i, 1, 0, -1
-            weight[v] = 1.0 if g.n_states[v] == 2 else log2(g.n_states[v])
-            for j in range(g.incident_start[v], g.incident_start[v + 1]):
-                f = g.incident[j]
-                if first[f] < 0:
-                    first[f] = i
-                root = find_root(ancestor, first[f])
-                if root != i:
-                    parent[root] = ancestor[root] = i
-                    extent[i] += extent[root]
-        slot[n], count[n] = n, 0
-        for i in range(n - 1, -1, -1):  # number the tree in postorder
-            slot[i] = slot[parent[i]] - 1
-            slot[parent[i]] -= extent[i]
-            visit[slot[i]], ancestor[i] = i, i
-        ancestor[n] = n
-        for step in range(n):
-            i = visit[step]
-            for j in range(g.incident_start[variable[i]], g.incident_start[variable[i] + 1]):
-                f = g.incident[j]
-                if first[f] != i:
-                    continue
-                for k in range(g.scope_start[f], g.scope_start[f + 1]):
-                    v = g.scope[k]
-                    count[i] += 1
-                    bits[i] += weight[v]
-                    if latest[v] >= 0:
-                        root = find_root(ancestor, latest[v])
-                        count[root] -= 1
-                        bits[root] -= weight[v]
-                    latest[v] = i
-            v = variable[i]
-            if latest[v] < 0:
-                count[i], bits[i] = 1, weight[v]
-            widest, largest = max(widest, count[i]), max(largest, bits[i])
-            total += exp2(min(bits[i], 900.0))
-            count[parent[i]] += count[i] - 1
-            bits[parent[i]] += bits[i] - weight[v]
-            ancestor[i] = parent[i]
-    return widest - 1, largest, total
+    cdef Search s
+    memset(&s, 0, sizeof(Search))
+    s.max_work = INFINITY
+    return run_search(&s, graph, budget, max(max_bits, 0.0), True, noise, seed)

@@ -14,7 +14,8 @@ import numpy as np
 from ttmrf._core.annealing import anneal
 from ttmrf._core.budget import Budget
 from ttmrf._core.graph import Graph
-from ttmrf._core.orders import greedy_order, measure_order
+from ttmrf._core.order_size import measure_order
+from ttmrf._core.orders import greedy_order
 from ttmrf._core.sweeps import sweep_order
 from ttmrf._core.table_tree import TableTree
 from ttmrf._typing import Ints
@@ -69,6 +70,9 @@ class TableSize(NamedTuple):
     total_entries: float  # of all cliques
 
 
+_UNMEASURED = TableSize(0, math.inf, math.inf)
+
+
 def plan_tables(
     graph: Graph,
     budget: Budget,
@@ -110,14 +114,14 @@ class _Search:
     def __init__(self, graph: Graph, budget: Budget, returning: bool, limit: float, seed: int):
         self.graph, self.budget, self.returning, self.seed = graph, budget, returning, seed % 2**63
         self.passes = _ROUND_TRIP if returning else 1.0
-        self.floor = self.passes * _PER_FACTOR * graph.n_factors
+        self.floor = self.passes * _PER_FACTOR * max(graph.n_factors, graph.n_variables)
         # Rounded, lest the plan depend on the moment at which the clock was read.
         self.limit = 2.0 ** math.ceil(math.log2(limit)) if 0 < limit < 1e9 else min(limit, 1e9)
         self.hopeful_bits = min(
             _HOPEFUL_POWER * math.log2(self.limit / self.passes / _PER_ENTRY + 2), _MAX_BITS
         )
         self.order: Ints
-        self.size = TableSize(0, math.inf, math.inf)
+        self.size = _UNMEASURED
         self.spent = 0.0
 
     def allowance(self, seconds: float) -> float:
@@ -136,12 +140,14 @@ class _Search:
             if (size[2], size[1]) < (self.size[2], self.size[1]):
                 self.order, self.size = order, size
 
-    def try_greedy(self, by_fill: bool, seconds: float, *variation: float) -> bool:
+    def try_greedy(self, by_fill: bool, seconds: float, noise: float = 0.0) -> bool:
         bits = min(self.hopeful_bits, math.log2(self.size.total_entries + 1))
+        self.seed += 1
+        size_share = 0.3 if noise and self.seed % 2 else 1e-3
         order, work = greedy_order(
-            self.graph, self.budget, bits, seconds / _STEP, by_fill, *variation
+            self.graph, self.budget, bits, seconds / _STEP, by_fill, size_share, noise, self.seed
         )
-        self.spent += work * _STEP
+        self.spent += 1e-5 + work * _STEP
         self.consider(order)
         return order is not None
 
@@ -165,8 +171,8 @@ class _Search:
     def plan(self, improve: bool) -> TablePlan | None:
         if self.size.log2_entries > self.hopeful_bits:
             return None
-        first_round = 30 * _PER_ROTATION * self.graph.n_factors
-        improve = improve and self.allowance(self.order_seconds) > first_round > 0
+        first_round = 1e-4 + 25 * _PER_ROTATION * self.graph.n_factors
+        improve = improve and self.allowance(self.order_seconds) > first_round
         if not improve and self.order_seconds > 30 * self.limit:
             return None
         tree = TableTree(self.graph, self.order)
@@ -174,25 +180,41 @@ class _Search:
             tree = self.improved(tree, first_round)
         return self.fitted(tree, first_round if improve else 0.0)
 
-    def annealed(self, tree: TableTree, seconds: float, coldness: float) -> TableTree:
+    def annealed(self, tree: TableTree, seconds: float, coldness: float = 3.5) -> TableTree:
         self.spent += seconds
         self.seed += 1
-        pairs = anneal(tree, self.budget, seconds / _STEP, coldness, 40.0, self.seed)
-        other = TableTree(self.graph, None, pairs, tree.conditioned)
-        return other if other.seconds < tree.seconds else tree
+        pairs = anneal(tree, self.budget, seconds / _STEP, coldness, 5 * coldness, self.seed)
+        return _cheaper(tree, TableTree(self.graph, None, pairs, tree.conditioned))
+
+    def restarted(self, seconds: float) -> TableTree:
+        """Return the tree of the best among randomised least-fill orders, or of the last order."""
+        last_order, end = self.order, self.spent + seconds
+        self.size = _UNMEASURED
+        while self.spent < end and self.budget.remaining:
+            self.try_greedy(True, seconds, noise=1.0)
+        fits = self.size.log2_entries <= _MAX_BITS
+        self.order = self.order if fits else last_order
+        return TableTree(self.graph, self.order)
 
     def improved(self, tree: TableTree, seconds: float) -> TableTree:
-        """Anneal in ever longer rounds, while they pay and the limit is within their reach."""
-        history = [math.inf, math.inf, self.passes * tree.seconds]
+        """Anneal in ever longer rounds, while they pay and the limit is within their reach.
+
+        Annealing seldom changes the outline of a tree, so every other round starts afresh.
+        """
+        history = [math.inf] * 3 + [self.passes * tree.seconds]
         while (allowance := self.allowance(history[-1])) > seconds / 2 and self.budget.remaining:
-            tree = self.annealed(tree, min(seconds, allowance), 4.0)
+            seconds = min(seconds, allowance)
+            if len(history) % 2:
+                tree = _cheaper(tree, self.annealed(self.restarted(0.4 * seconds), 0.6 * seconds))
+            else:
+                tree = self.annealed(tree, seconds)
             history.append(self.passes * tree.seconds)
-            gain = history[-4] / history[-1]
-            if history[-1] > 8 * self.limit * gain * gain:
+            gain = history[-5] / history[-1]
+            if history[-1] > 30 * self.limit * gain * gain:
                 break
             if gain < 1.1 and self.spent > 0.05 * history[-1]:
                 break
-            seconds *= 2
+            seconds *= 1.5
         return tree
 
     def fitted(self, tree: TableTree, annealing_seconds: float) -> TablePlan | None:
@@ -213,4 +235,8 @@ class _Search:
             tree = TableTree(self.graph, None, tree.pairs, (*tree.conditioned, variable))
             if annealing_seconds:
                 effort = max(annealing_seconds, 0.005 * min(seconds, self.limit, 100.0))
-                tree = self.annealed(tree, effort, 10.0)
+                tree = self.annealed(tree, effort, coldness=8.0)
+
+
+def _cheaper(first: TableTree, second: TableTree) -> TableTree:
+    return second if second.seconds < first.seconds else first

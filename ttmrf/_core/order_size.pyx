@@ -1,0 +1,85 @@
+"""The size of the tables that an elimination order would need."""
+
+import numpy as np
+
+from libc.math cimport exp2, log2
+from libc.stdint cimport int32_t
+from libc.string cimport memset
+
+from ttmrf._core.graph cimport Graph, GraphView, address
+
+
+cdef inline int32_t find_root(int32_t* ancestor, int32_t i) noexcept nogil:
+    while ancestor[i] != i:
+        ancestor[i] = ancestor[ancestor[i]]
+        i = ancestor[i]
+    return i
+
+
+def measure_order(Graph graph, order):
+    """Return the width, log2 of the largest clique's entries, and the entries of all cliques.
+
+    This takes nearly linear time however wide the order is. A variable lies in the cliques on the
+    paths of the elimination tree from its factors up to itself, so it is counted at each factor and
+    discounted where consecutive paths meet (Gilbert, Ng and Peyton's column counts).
+    """
+    cdef const GraphView* g = &graph.view
+    cdef Py_ssize_t n = g.n_variables, i, j, k, f, step
+    cdef const int32_t* variable = <const int32_t*>address(order)
+    integers, reals = np.empty(7 * (n + 1) + g.n_factors, np.int32), np.zeros(2 * (n + 1))
+    cdef int32_t* parent = <int32_t*>address(integers)
+    cdef int32_t* ancestor = parent + (n + 1)
+    cdef int32_t* extent = parent + 2 * (n + 1)
+    cdef int32_t* slot = parent + 3 * (n + 1)
+    cdef int32_t* visit = parent + 4 * (n + 1)
+    cdef int32_t* count = parent + 5 * (n + 1)
+    cdef int32_t* latest = parent + 6 * (n + 1)
+    cdef int32_t* first = parent + 7 * (n + 1)
+    cdef double* bits = <double*>address(reals)
+    cdef double* weight = bits + (n + 1)
+    cdef int32_t root, v, widest = 1
+    cdef double largest = 0.0, total = 0.0
+    with nogil:
+        memset(first, -1, 4 * g.n_factors)
+        for i in range(n):
+            v = variable[i]
+            parent[i], ancestor[i], extent[i], count[i], latest[v] = n, i, 1, 0, -1
+            weight[v] = 1.0 if g.n_states[v] == 2 else log2(g.n_states[v])
+            for j in range(g.incident_start[v], g.incident_start[v + 1]):
+                f = g.incident[j]
+                if first[f] < 0:
+                    first[f] = i
+                root = find_root(ancestor, first[f])
+                if root != i:
+                    parent[root] = ancestor[root] = i
+                    extent[i] += extent[root]
+        slot[n], count[n] = n, 0
+        for i in range(n - 1, -1, -1):  # number the tree in postorder
+            slot[i] = slot[parent[i]] - 1
+            slot[parent[i]] -= extent[i]
+            visit[slot[i]], ancestor[i] = i, i
+        ancestor[n] = n
+        for step in range(n):
+            i = visit[step]
+            for j in range(g.incident_start[variable[i]], g.incident_start[variable[i] + 1]):
+                f = g.incident[j]
+                if first[f] != i:
+                    continue
+                for k in range(g.scope_start[f], g.scope_start[f + 1]):
+                    v = g.scope[k]
+                    count[i] += 1
+                    bits[i] += weight[v]
+                    if latest[v] >= 0:
+                        root = find_root(ancestor, latest[v])
+                        count[root] -= 1
+                        bits[root] -= weight[v]
+                    latest[v] = i
+            v = variable[i]
+            if latest[v] < 0:
+                count[i], bits[i] = 1, weight[v]
+            widest, largest = max(widest, count[i]), max(largest, bits[i])
+            total += exp2(min(bits[i], 900.0))
+            count[parent[i]] += count[i] - 1
+            bits[parent[i]] += bits[i] - weight[v]
+            ancestor[i] = parent[i]
+    return widest - 1, largest, total

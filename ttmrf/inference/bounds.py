@@ -58,6 +58,7 @@ class _Bracket:
         self.marginals = self.product  # of the distribution behind the lower bound
         self.bethe: tuple[float, Floats, Floats | None] | None = None
         self.orders: list[Ints] = []  # for mini-buckets
+        self.labelling: Ints | None = None  # the nearest to possible so far
         self.step = 0.4
         self.lower = self.upper = self.product_value = -math.inf
         least = self.beliefs.least
@@ -115,7 +116,7 @@ class _Bracket:
             self.bethe = self.beliefs.run(part, 60, want >= Want.FACTORS)
         if self.bethe is not None:
             self.relax(self.bethe[1], budget.share(0.15 * budget.remaining))
-        state_bits = float(np.log2(self.graph.n_states).mean())
+        state_bits = float(np.log2(self.graph.n_states).sum()) / max(self.graph.n_variables, 1)
         bits, growth = 2 * state_bits + 3, max(3.0, state_bits)
         needed = _PER_SCOPE_ENTRY * len(self.graph.scope)
         while budget.remaining > needed:
@@ -124,8 +125,8 @@ class _Bracket:
             if self.upper == -math.inf:
                 return
             self.restart_mean_field(entries, budget.share(0.3 * budget.remaining))
-            for _ in range(3):
-                if budget.remaining > needed / 2:
+            for attempt in range(20):
+                if (attempt < 3 or self.lower == -math.inf) and budget.remaining > needed / 2:
                     self.sum_beside_cutset(min(bits + 2, _MAX_BITS), budget)
             needed, bits = max(needed, 2 * (before - budget.remaining)), bits + growth
             stalled = gap < math.inf and self.upper - self.lower > (1 - _WORTHWHILE) * gap
@@ -187,6 +188,8 @@ class _Bracket:
             return
         if self.lower == -math.inf:
             self.seek_possible(order, n_cut, budget)
+        if self.lower == -math.inf:
+            return
         rest, plan = _plan_rest(self.beliefs, self.product, order, n_cut, budget)
         exact = plan and sum_tables(plan.tree.graph, plan, Want.VARIABLES, budget)
         if exact and exact.marginals is not None:
@@ -198,22 +201,22 @@ class _Bracket:
             self.relax(marginals, budget)
 
     def seek_possible(self, order: Ints, n_cut: int, budget: Budget) -> None:
-        """Break as few hard zeros as can be, with the cutset held at its likeliest states."""
+        """Break as few hard zeros as can be, with the cutset held as it is."""
         graph = self.graph
         unary, energies = (1.0 * np.isinf(values) for values in (graph.unary, graph.energies))
         # Ties are broken at random, so that repeated calls wander.
         unary += 1e-3 * self.rng.random(len(unary))
         scopes = graph.scope_start, graph.scope, graph.table_start
         violations = Beliefs(Graph(graph.n_states, unary, *scopes, energies))
-        guess = self.marginals if self.bethe is None else self.bethe[1]
-        labelling = self.likeliest(guess if self.marginals is self.product else self.marginals)
+        if self.labelling is None:
+            self.labelling = self.likeliest(self.marginals if self.bethe is None else self.bethe[1])
+        labelling = self.labelling
         rest, plan = _plan_rest(violations, self.certain(labelling), order, n_cut, budget)
         best = plan and minimise_tables(plan.tree.graph, plan, budget)
         if best:
             free = rest.source.n_states > 1
             labelling[free] = rest.expand_states(best[0])[0, free]
-            self.marginals = self.certain(labelling)
-            self.relax(self.marginals, budget)
+            self.relax(self.certain(labelling), budget)
 
     def estimate(self, want: Want) -> Estimate:
         lower, upper = self.lower, self.upper

@@ -33,6 +33,7 @@ _PER_ROTATION = 40 * _STEP
 _ROUND_TRIP = 3.3  # the cost of a pass to the root and back, in passes to the root
 _SAVING_SHARE = 0.3  # a search may take this share of the time that it might save,
 _LIMIT_SHARE = 0.03  # or, while no plan is good enough, this share of the limit
+_LONGEST_SEARCH = 600.0
 # Annealing has cut the log of an order's cost by up to a third. Beyond this power, give up.
 _HOPEFUL_POWER = 1.6
 
@@ -127,7 +128,9 @@ class _Search:
     def allowance(self, seconds: float) -> float:
         """Return the seconds of search that are still justified by a plan that takes so long."""
         earned = _SAVING_SHARE * (seconds - self.floor)
-        return min(earned, _LIMIT_SHARE * self.limit, 600.0) - self.spent
+        if seconds > self.limit / 2:
+            earned = min(earned, _LIMIT_SHARE * self.limit)
+        return min(earned, _LONGEST_SEARCH) - self.spent
 
     @property
     def order_seconds(self) -> float:
@@ -172,11 +175,13 @@ class _Search:
         if self.size.log2_entries > self.hopeful_bits:
             return None
         first_round = 1e-4 + 25 * _PER_ROTATION * self.graph.n_factors
-        improve = improve and self.allowance(self.order_seconds) > first_round
-        if not improve and self.order_seconds > 30 * self.limit:
+        seconds = self.order_seconds
+        if seconds > 30 * self.limit and not (improve and self.allowance(seconds) > first_round):
             return None
         tree = TableTree(self.graph, self.order)
-        if improve:
+        # A few sweeps that only go downhill already mend the worst pairings.
+        if improve and self.allowance(self.passes * tree.seconds) > first_round / 4:
+            tree = self.annealed(tree, first_round / 4, coldness=20.0)
             tree = self.improved(tree, first_round)
         return self.fitted(tree, first_round if improve else 0.0)
 

@@ -116,6 +116,7 @@ def fuzz(folder, rounds, rng):
 
 
 def main(rounds, seed=0):
+    faulthandler.enable()
     warnings.simplefilter("error")
     cap = psutil.Process().memory_info().vms + 2**30
     resource.setrlimit(resource.RLIMIT_AS, (cap, cap))

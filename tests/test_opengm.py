@@ -164,7 +164,7 @@ def test_data_that_is_not_in_the_file_is_refused(tmp_path, how):
             file.create_virtual_dataset(name, layout)
         else:
             file.create_dataset(name, (2**27,), "u8", chunks=(1024,))
-    with pytest.raises(ttmrf.FormatError, match=r"gm/factors (is a link|keeps its|claims)"):
+    with pytest.raises(ttmrf.FormatError, match=r"gm/factors (is a link|keeps its|has 134217728)"):
         ttmrf.read(tmp_path / "m.h5")
 
 

@@ -51,7 +51,7 @@ cdef class Scanner:
                 )
             block = self.stream.read(BLOCK)
             self.exhausted = not block
-            self.allowance -= len(block)
+            self.allowance = min(self.allowance, FREE_BYTES) - len(block)
             self.chunk = self.at[:self.end - self.at] + block
             self.at = self.chunk
             self.end = self.at + len(self.chunk)

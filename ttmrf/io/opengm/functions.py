@@ -102,7 +102,7 @@ class FunctionPool:
         return to_energies(values, self.domain, "value {}".format)
 
     def _explicit(self, group: h5py.Group, count: int) -> Functions:
-        indices = storage.wholes(group, "indices")
+        indices = storage.wholes(group, "indices", most=count * (1 + limits.MAX_TABLE_ORDER))
         starts, totals = opengm_records.shape_records(indices, count)
         energies = self._energies(storage.reals(group, "values", int(totals[-1])))
         opengm_records.to_c_order(energies, indices, starts, totals, limits.MAX_TABLE_ORDER)
@@ -110,7 +110,8 @@ class FunctionPool:
 
     def _potts(self, group: h5py.Group, count: int, pairwise: bool) -> Functions:
         """Serve as many as possible by scaling one object, since a file may hold millions."""
-        indices = storage.wholes(group, "indices", 2 * count if pairwise else None)
+        length, most = 2 * count if pairwise else None, count * (1 + self.max_order)
+        indices = storage.wholes(group, "indices", length, most)
         starts = None if pairwise else opengm_records.shape_records(indices, count)[0]
         values = self._energies(storage.reals(group, "values", 2 * count))
         same, differ = values[::2], values[1::2]

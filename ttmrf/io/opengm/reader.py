@@ -16,6 +16,8 @@ from ttmrf.model.model import Model
 from ttmrf.model.values import Domain
 from ttmrf.model.variables import Variables, preview
 
+_MAX_SLOTS = 1024
+
 
 def read(path: PathLike, group: str | None, domain: Domain) -> Model:
     open(path, "rb").close()  # a missing file raises what it does in the other formats
@@ -46,24 +48,24 @@ def _group_name(file: h5py.File, wanted: str | None) -> str:
 
 def _header(group: h5py.Group) -> tuple[int, int, list[tuple[int, int]]]:
     """Return the numbers of variables and factors, and each slot's function id and count."""
-    numbers = storage.wholes(group, "header")
+    numbers = storage.wholes(group, "header", most=6 + 2 * _MAX_SLOTS)
     if len(numbers) < 5 or len(numbers) - 2 * int(numbers[4]) not in (5, 6):
         raise FormatError(f"the header's length, {len(numbers)}, does not suit its contents")
     major, minor, n_variables, n_factors, n_slots = numbers[:5].tolist()
     if (major, minor) != (2, 0):
         raise FormatError(f"the header gives format version {major}.{minor}, not 2.0")
-    for count, most, what in (
-        (n_variables, limits.MAX_VARIABLES, "variables"),
-        (n_factors, limits.MAX_FACTORS, "factors"),
-        (n_slots, 1024, "function types"),
-    ):
-        if count > most:
-            raise FormatError(f"the header claims {count} {what}; the limit is {most}")
+    if n_variables > limits.MAX_VARIABLES or n_factors > limits.MAX_FACTORS:
+        raise FormatError(
+            f"the header claims {n_variables} variables and {n_factors} factors; "
+            f"the limits are {limits.MAX_VARIABLES} and {limits.MAX_FACTORS}"
+        )
     slots = [(i, count) for i, count in numbers[5 : 5 + 2 * n_slots].reshape(-1, 2).tolist()]
     used = [function_id for function_id, count in slots if count]
     for function_id, count in slots:
-        if count > limits.MAX_ENTRIES or used.count(function_id) > 1:
-            raise FormatError(f"the header lists function id {function_id} twice, or too many")
+        if count > limits.MAX_FACTORS:
+            raise FormatError(f"the header claims {count} functions of id {function_id}")
+        if used.count(function_id) > 1:
+            raise FormatError(f"the header lists function id {function_id} twice")
     return n_variables, n_factors, slots
 
 
@@ -72,7 +74,9 @@ def _model(group: h5py.Group, domain: Domain) -> Model:
     names = Variables(storage.wholes(group, "numbers-of-states", n_variables))
     pool = FunctionPool(domain, max(n_variables, limits.MAX_TABLE_ORDER))
     functions = [pool.read(group, i, count) if count else None for i, count in slots]
-    records = storage.wholes(group, "factors") if n_factors else np.empty(0, np.uint64)
+    records = np.empty(0, np.uint64)
+    if n_factors:
+        records = storage.wholes(group, "factors", most=n_factors * (3 + pool.max_order))
     scope_start, scope, function, scale, constant = opengm_records.factor_records(
         records, n_factors, functions, names.n_states
     )

@@ -39,17 +39,19 @@ def model_groups(file: h5py.File) -> list[str]:
     ]
 
 
-def wholes(group: h5py.Group, name: str, length: int | None = None) -> np.ndarray:
-    """Read a dataset of indices, as uint64."""
-    return _read(group, name, "iu", length).astype(np.uint64, copy=False)
+def wholes(
+    group: h5py.Group, name: str, length: int | None = None, most: int = limits.MAX_ENTRIES
+) -> np.ndarray:
+    """Read a dataset of indices, as uint64: ``length`` of them if that is known."""
+    return _read(group, name, "iu", length, min(most, limits.MAX_ENTRIES)).astype(np.uint64, copy=False)
 
 
 def reals(group: h5py.Group, name: str, length: int | None = None) -> Floats:
     with np.errstate(invalid="ignore", over="raise"):
-        return _read(group, name, "iuf", length).astype(np.float64, copy=False)
+        return _read(group, name, "iuf", length, limits.MAX_ENTRIES).astype(np.float64, copy=False)
 
 
-def _read(group: h5py.Group, name: str, kinds: str, length: int | None) -> np.ndarray:
+def _read(group: h5py.Group, name: str, kinds: str, length: int | None, most: int) -> np.ndarray:
     dataset = member(group, name, h5py.Dataset)
     place = dataset.name
     if dataset.is_virtual or dataset.external:
@@ -58,8 +60,8 @@ def _read(group: h5py.Group, name: str, kinds: str, length: int | None) -> np.nd
         raise FormatError(f"{place} must be a list of {'numbers' if 'f' in kinds else 'integers'}")
     if length is not None and dataset.size != length:
         raise FormatError(f"{place} has {dataset.size} numbers, where {length} are needed")
-    if dataset.size > limits.MAX_ENTRIES:
-        raise FormatError(f"{place} has {dataset.size} numbers; the limit is {limits.MAX_ENTRIES}")
+    if dataset.size > most:
+        raise FormatError(f"{place} has {dataset.size} numbers; the limit is {most}")
     unpacked = max((dataset.size, *(dataset.chunks or ()))) * dataset.dtype.itemsize
     stored = min(dataset.id.get_storage_size(), dataset.file.id.get_filesize())
     if unpacked > _SMALL + stored * _GZIP_RATIO:

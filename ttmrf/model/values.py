@@ -38,11 +38,11 @@ def to_energies(values: Floats, domain: Domain, place: Callable[[int], str]) -> 
     Raises ModelError at the first invalid entry, which ``place(flat position)`` describes.
     """
     energies = np.empty(values.shape)
-    if domain == "weights":
-        with np.errstate(divide="ignore", invalid="ignore"):
+    with np.errstate(divide="ignore", invalid="ignore"):
+        if domain == "weights":
             np.subtract(0.0, np.log(values, out=energies), out=energies)
-    else:
-        np.multiply(values, 1.0 if domain == "energies" else -1.0, out=energies)
+        else:
+            np.multiply(values, 1.0 if domain == "energies" else -1.0, out=energies)
     if energies.size and not (energies.min() >= -MAX_ENERGY and energies.max() <= MAX_ENERGY):
         valid = (np.abs(energies) <= MAX_ENERGY) | (energies == np.inf)
         if not valid.all():

@@ -43,7 +43,9 @@ def wholes(
     group: h5py.Group, name: str, length: int | None = None, most: int = limits.MAX_ENTRIES
 ) -> np.ndarray:
     """Read a dataset of indices, as uint64: ``length`` of them if that is known."""
-    return _read(group, name, "iu", length, min(most, limits.MAX_ENTRIES)).astype(np.uint64, copy=False)
+    return _read(group, name, "iu", length, min(most, limits.MAX_ENTRIES)).astype(
+        np.uint64, copy=False
+    )
 
 
 def reals(group: h5py.Group, name: str, length: int | None = None) -> Floats:

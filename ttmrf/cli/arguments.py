@@ -1,0 +1,143 @@
+"""The commands and their flags."""
+
+import argparse
+import re
+from collections.abc import Sequence
+from typing import NoReturn
+
+from ttmrf import __version__
+from ttmrf.errors import ModelError
+
+_SUM_METHODS = "auto (default), tt, exact or sequential"
+# command: (what it does, the extensions of --output, what --plot draws, its methods)
+_QUERIES = {
+    "info": ("describe a model and the plan for it", ".txt or .json", "", _SUM_METHODS),
+    "logz": (
+        "the log partition function, or log probability of the evidence",
+        ".txt, .json or .PR",
+        "the ranks along the sweep",
+        _SUM_METHODS,
+    ),
+    "marginals": (
+        "the distribution of each variable",
+        ".txt, .json, .csv or .MAR",
+        "the marginals",
+        _SUM_METHODS,
+    ),
+    "map": (
+        "the labelling of least energy, with a lower bound",
+        ".txt, .json, .csv, .MPE or .h5",
+        "the labelling of a grid",
+        "auto (default), exact, tt or energy-train",
+    ),
+    "sample": (
+        "independent samples, as CSV",
+        ".csv or .json",
+        "the first sample of a grid",
+        "auto (default), tt or exact",
+    ),
+}
+_STATUSES = (
+    "Exit status: 0 answered; 1 no answer (zero probability, or a resource limit); 2 bad input; "
+    "3 answered, but short of --tol."
+)
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise ModelError(f"{message}; see {self.prog} --help")
+
+
+def parse(argv: Sequence[str] | None) -> argparse.Namespace:
+    """Return the arguments; raise ModelError if they make no sense."""
+    parser = _Parser(
+        prog="ttmrf",
+        description="Inference in discrete Markov random fields and Bayesian networks.",
+        epilog=_STATUSES,
+    )
+    parser.add_argument("--version", action="version", version=f"ttmrf {__version__}")
+    parser.set_defaults(evidence=None, observe=[], output=None, plot=None, grid=None)
+    commands = parser.add_subparsers(dest="command", required=True)
+    own = {}
+    for name, (job, outputs, picture, methods) in _QUERIES.items():
+        own[name] = commands.add_parser(name, help=job, description=job, epilog=_STATUSES)
+        _add_model(own[name])
+        _add_query(own[name], outputs, picture)
+        _add_options(own[name], methods)
+    own["marginals"].add_argument(
+        "--variables", type=_listed, metavar="A,B,...", help="only these variables"
+    )
+    own["map"].add_argument("--top", type=_positive, metavar="K", help="list the K best labellings")
+    own["sample"].add_argument("-n", "--n", type=_positive, default=1000, help="how many (1000)")
+    own["sample"].add_argument(
+        "--weights", action="store_true", help="always add a column of log importance weights"
+    )
+    job = "write a model in another format"
+    convert = commands.add_parser("convert", help=job, description=job)
+    _add_model(convert)
+    convert.add_argument("target", metavar="OUT", help="its extension gives the format")
+    return parser.parse_args(argv)
+
+
+def _add_model(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
+    add("file", metavar="FILE", help="a model: .uai, .fg or .bif (also .gz, .xz), or OpenGM .h5")
+    add("--group", metavar="NAME", help="which of an OpenGM file's models")
+    add("--values", choices=["energies", "weights"], help="what an OpenGM file holds (energies)")
+    add("--json", action="store_true", help="print one JSON object")
+
+
+def _add_query(command: argparse.ArgumentParser, outputs: str, picture: str) -> None:
+    add = command.add_argument
+    add("--evidence", metavar="FILE", help="a UAI evidence file")
+    add("--observe", action="append", default=[], metavar="NAME=STATE", help="may be repeated")
+    add("-o", "--output", metavar="FILE", help=f"write the answer as {outputs}")
+    if picture:
+        add("--plot", metavar="FILE", help=f"draw {picture} as .png, .svg or .pdf")
+    if picture and "ranks" not in picture:
+        add("--grid", type=_grid, metavar="HxW", help="the shape for --plot, if it is not found")
+
+
+def _add_options(command: argparse.ArgumentParser, methods: str) -> None:
+    add = command.add_argument_group("accuracy and resources").add_argument
+    add("--method", help=methods)
+    add("--tol", type=float, help="absolute, on log Z, a probability or an energy (1e-6)")
+    add("--max-rank", type=_positive, metavar="R", help="the largest rank of a train")
+    add("--time-limit", type=_seconds, default=60.0, metavar="SECONDS", help="inf for none (60)")
+    add("--memory-limit", type=_size, metavar="BYTES", help="such as 4G (half of what is free)")
+    add("--threads", type=_positive, metavar="N", help="(every core allowed)")
+    add("--order", type=_listed, metavar="A,B,...", help="every variable, first eliminated first")
+    add("--seed", type=int, metavar="N", help="(fixed, except that sample draws afresh)")
+    add("--progress", action=argparse.BooleanOptionalAction, help="(shown on a terminal)")
+
+
+def _match(pattern: str, text: str, wanted: str) -> re.Match[str]:
+    found = re.fullmatch(pattern, text.strip(), re.IGNORECASE | re.ASCII)
+    if found is None:
+        raise argparse.ArgumentTypeError(f"expected {wanted}, not {text!r}")
+    return found
+
+
+_NUMBER = r"(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d{1,2})?"
+
+
+def _positive(text: str) -> int:
+    return int(_match(r"0*[1-9]\d{0,17}", text, "a whole number, 1 or more")[0])
+
+
+def _seconds(text: str) -> float:
+    return float(_match(f"{_NUMBER}|inf", text, "seconds, such as 2.5 or inf")[0])
+
+
+def _size(text: str) -> float:
+    found = _match(rf"({_NUMBER}) ?(?:([kmgt])i?)?b?", text, "bytes, such as 500M or 4G")
+    return float(found[1]) * 1024 ** " kmgt".index((found[2] or " ").lower())
+
+
+def _grid(text: str) -> tuple[int, int]:
+    found = _match(r"(\d+)x(\d+)", text, "height x width, such as 480x640")
+    return int(found[1]), int(found[2])
+
+
+def _listed(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",")]

@@ -1,0 +1,110 @@
+"""Run each command: one call to the library, and a report of its answer."""
+
+from argparse import Namespace
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+import ttmrf
+from ttmrf.cli import destinations, reports
+from ttmrf.cli.job import Job
+from ttmrf.cli.output import deliver
+from ttmrf.cli.status import say
+from ttmrf.errors import ModelError
+from ttmrf.io import files
+from ttmrf.model.model import Model
+
+
+def run(arguments: Namespace, started: float) -> int:
+    """Do what the arguments ask; return the exit status."""
+    destinations.check(arguments)
+    job = Job(arguments, started)
+    if arguments.plot is not None:
+        _check_drawable(job)
+    report = _COMMANDS[arguments.command](job)
+    deliver(report, arguments)
+    return report.status
+
+
+def _check_drawable(job: Job) -> None:
+    from ttmrf.model.layout import grid_shape
+
+    arguments = job.arguments
+    if grid_shape(job.model, arguments.grid) is None and arguments.command in ("map", "sample"):
+        raise ModelError("--plot draws a grid numbered row by row; give its shape as --grid HxW")
+
+
+def _ask(query: Callable[..., Any], job: Job, **more: Any) -> Any:
+    """Return a query's answer or, after Ctrl-C, its best so far."""
+    try:
+        return query(job.model, job.evidence, **more, **job.options())
+    except KeyboardInterrupt as interruption:
+        best = getattr(interruption, "result", None)
+        if best is None:
+            raise
+        say("interrupted; this is the best answer so far")
+        return best
+
+
+def _logz(job: Job) -> reports.Report:
+    return reports.LogZ(job, _ask(ttmrf.log_partition, job))
+
+
+def _marginals(job: Job) -> reports.Report:
+    chosen = job.arguments.variables and [job.variable(name) for name in job.arguments.variables]
+    return reports.Marginals(job, _ask(ttmrf.marginals, job, variables=chosen))
+
+
+def _map(job: Job) -> reports.Report:
+    if job.arguments.top is None:
+        return reports.Map(job, _ask(ttmrf.solve_map, job))
+    return reports.TopK(job, _ask(ttmrf.top_k, job, k=job.arguments.top))
+
+
+def _sample(job: Job) -> reports.Report:
+    return reports.Samples(job, _ask(ttmrf.sample, job, n=job.arguments.n))
+
+
+def _size(model: Model) -> reports.Report:
+    arrays = model.arrays
+    orders = np.bincount(arrays.orders)
+    fields = {
+        "n_variables": model.n_variables,
+        "max_states": int(arrays.n_states.max(initial=0)),
+        "n_factors": model.n_factors,
+        "max_order": max(len(orders) - 1, 0),
+        "n_structured": int(np.count_nonzero(arrays.function < 0)),
+    }
+    summary = {
+        "variables": "{n_variables}, of up to {max_states} states".format(**fields),
+        "factors": "{n_factors}, on up to {max_order} variables".format(**fields),
+    }
+    if fields["n_structured"]:
+        kinds = sorted({type(kind).__name__ for kind in arrays.structured})
+        summary["structured"] = f"{fields['n_structured']} ({', '.join(kinds)})"
+    return reports.Report(summary, fields)
+
+
+def _info(job: Job) -> reports.Report:
+    return _size(job.model)
+
+
+def _convert(job: Job) -> reports.Report:
+    target, names = job.arguments.target, job.model.names
+    files.write(job.model, target)
+    summary = {"wrote": target}
+    source, extension = files.format_of(job.arguments.file), files.format_of(target)
+    if source != extension != ".bif" and not isinstance(names.names, range):
+        summary["names"] = f"not kept by {extension}; variables and states keep their order"
+    return reports.Report(summary, {"output": target})
+
+
+_COMMANDS: dict[str, Callable[[Job], reports.Report]] = {
+    "info": _info,
+    "logz": _logz,
+    "marginals": _marginals,
+    "map": _map,
+    "sample": _sample,
+    "convert": _convert,
+}

@@ -1,0 +1,69 @@
+"""Check where the answers will go, before the work that produces them."""
+
+import os
+from argparse import Namespace
+from importlib.util import find_spec
+
+from ttmrf.errors import ModelError
+from ttmrf.io import files
+from ttmrf.io.streams import check_writable, extensions, naming
+
+_COMMON = {".txt": "text", ".json": "json"}
+# The method of each command's report that writes a file with each extension.
+_FORMS = {
+    "info": _COMMON,
+    "logz": _COMMON | {".pr": "uai", ".uai": "uai"},
+    "marginals": _COMMON | {".csv": "csv", ".mar": "uai", ".uai": "uai"},
+    "map": _COMMON
+    | {".csv": "csv", ".mpe": "uai", ".map": "uai", ".uai": "uai", ".h5": "hdf5", ".hdf5": "hdf5"},
+    "sample": {".csv": "csv", ".json": "json"},
+}
+_PICTURES = (".png", ".svg", ".pdf", ".jpg")
+
+
+def output_form(arguments: Namespace) -> str:
+    """Return the form in which --output is to be written."""
+    forms = _FORMS[arguments.command]
+    extension, compression = extensions(arguments.output)
+    if not extension:
+        return "json" if arguments.json else next(iter(forms.values()))
+    form = forms.get(extension)
+    if form is None or (form == "hdf5" and compression):
+        raise ModelError(
+            f"--output {arguments.output}: {arguments.command} writes {', '.join(forms)}"
+        )
+    if form in ("uai", "hdf5") and (getattr(arguments, "top", None) or 1) > 1:
+        raise ModelError(f"a {extension} file holds one labelling; use .csv or .json with --top")
+    if form == "uai" and getattr(arguments, "variables", None):
+        raise ModelError(f"a {extension} file lists every variable; leave out --variables")
+    return form
+
+
+def check(arguments: Namespace) -> None:
+    """Raise an error for any file that could not, or should not, be written."""
+    target = getattr(arguments, "target", None)
+    if target is not None:
+        with naming(target):
+            files.format_of(target)
+    if arguments.output is not None:
+        output_form(arguments)
+    if arguments.plot is not None:
+        if not arguments.plot.lower().endswith(_PICTURES):
+            raise ModelError(f"--plot {arguments.plot}: use one of {', '.join(_PICTURES)}")
+        if find_spec("matplotlib") is None:
+            raise ModelError("--plot needs matplotlib: pip install 'ttmrf[plot]'")
+    taken = [path for path in (arguments.file, arguments.evidence) if path is not None]
+    for path in (target, arguments.output, arguments.plot):
+        if path is None:
+            continue
+        check_writable(path)
+        for other in taken:
+            if _same_file(path, other):
+                raise ModelError(f"writing {path} would replace {other}; choose another name")
+        taken.append(path)
+
+
+def _same_file(first: str, second: str) -> bool:
+    if os.path.exists(first) and os.path.exists(second):
+        return os.path.isfile(first) and os.path.samefile(first, second)
+    return os.path.realpath(first) == os.path.realpath(second)

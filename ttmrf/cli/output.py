@@ -1,0 +1,97 @@
+"""Send a report to the files and the stream that the arguments name."""
+
+import itertools
+import math
+import os
+import sys
+from argparse import Namespace
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+
+from ttmrf.cli.destinations import output_form
+from ttmrf.cli.reports import Report
+from ttmrf.io.streams import writing
+
+_TERMINAL_ROWS = 50
+_CHARACTERS_AT_ONCE = 2**16
+
+
+def deliver(report: Report, arguments: Namespace) -> None:
+    """Write the files first, since a closed pipe ends the program."""
+    if arguments.output is not None:
+        _write(report, arguments.output, output_form(arguments))
+    if arguments.plot is not None:
+        _draw(report, arguments.plot)
+    _send(_shown(report, arguments), lambda text: print(end=text))
+
+
+def _shown(report: Report, arguments: Namespace) -> Iterable[str]:
+    if arguments.json:
+        return [_json(report)]
+    if arguments.output is not None:
+        return _summary(report)
+    if arguments.command == "sample":
+        return report.csv()
+    rows = iter(report.table())
+    if sys.stdout is not None and sys.stdout.isatty():
+        top = list(itertools.islice(rows, _TERMINAL_ROWS))
+        rows = iter([*top, "... and more: use --output, or a pipe"] if any(rows) else top)
+    first = next(rows, None)
+    return itertools.chain(_summary(report), [] if first is None else ["", first], rows)
+
+
+def _summary(report: Report) -> list[str]:
+    width = max(map(len, report.summary))
+    return [f"{label:{width}}  {text}" for label, text in report.summary.items()]
+
+
+def _write(report: Report, path: str, form: str) -> None:
+    with writing(path) as stream:
+        if form == "hdf5":
+            report.hdf5(stream)
+            return
+        lines: Iterable[str]
+        if form == "text":
+            rows = list(report.table())
+            lines = [f"# {line}" if rows else line for line in _summary(report)] + rows
+        else:
+            lines = [_json(report)] if form == "json" else getattr(report, form)()
+        _send(lines, lambda text: stream.write(text.encode()))
+
+
+def _send(lines: Iterable[str], write: Callable[[str], object]) -> None:
+    block, size = [], 0
+    for line in lines:
+        block += line, "\n"
+        size += len(line)
+        if size > _CHARACTERS_AT_ONCE:
+            write("".join(block))
+            block, size = [], 0
+    write("".join(block))
+
+
+def _draw(report: Report, path: str) -> None:
+    from matplotlib.figure import Figure
+
+    figure = Figure()
+    report.draw(figure)
+    with writing(path) as stream:
+        figure.savefig(stream, format=os.path.splitext(path)[1][1:], dpi=150, bbox_inches="tight")
+
+
+def _json(report: Report) -> str:
+    import json
+
+    fields = {name: _plain(value) for name, value in report.fields().items()}
+    return json.dumps(fields, allow_nan=False)
+
+
+def _plain(value: Any) -> Any:
+    """Spell out infinities, which JSON lacks. Lists are taken to be plain already."""
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist() if np.isfinite(value).all() or not value.ndim else tuple(value)
+    if isinstance(value, tuple):
+        return list(map(_plain, value))
+    return str(value) if isinstance(value, float) and math.isinf(value) else value

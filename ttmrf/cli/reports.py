@@ -1,0 +1,207 @@
+"""Each command's answer, in every form in which it can be shown."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import IO, Any
+
+import numpy as np
+
+import ttmrf
+from ttmrf._typing import Ints
+from ttmrf.cli.job import Job
+from ttmrf.cli.status import ANSWERED, SHORT_OF_TOLERANCE
+from ttmrf.io import results
+
+
+class Report:
+    """A summary for people, and fields for programs. Some answers have further forms."""
+
+    status = ANSWERED
+
+    def __init__(self, summary: dict[str, str], fields: dict[str, Any]) -> None:
+        self.summary, self._fields = summary, fields
+
+    def fields(self) -> dict[str, Any]:
+        return self._fields
+
+    def table(self) -> Iterable[str]:
+        return ()
+
+    def csv(self) -> Iterable[str]:
+        raise NotImplementedError
+
+    def hdf5(self, stream: IO[bytes]) -> None:
+        raise NotImplementedError
+
+    def draw(self, figure: Any) -> None:
+        raise NotImplementedError
+
+
+class _Answer(Report):
+    """A query's result. What is costly or long is worked out only for the form that needs it."""
+
+    def __init__(self, job: Job, result: Any) -> None:
+        self.job, self.result, self.names = job, result, job.model.names
+        self.seconds = job.elapsed
+        super().__init__({}, {})
+        self.summary = self._summary() | {"time": f"{job.elapsed:.2f} s"}
+
+    def _summary(self) -> dict[str, str]:
+        raise NotImplementedError
+
+    def _own(self, *names: str) -> dict[str, Any]:
+        return {name: getattr(self.result, name) for name in names} | {"seconds": self.seconds}
+
+    def _names(self, indices: Sequence[int]) -> dict[str, Any]:
+        states = results.state_texts(self.names, lambda name: name)
+        return {
+            "variables": [self.names.names[i] for i in indices],
+            "state_names": [states[i] for i in indices],
+        }
+
+    def _draw_labelling(self, state: Ints, figure: Any) -> None:
+        ttmrf.plot.labelling(self.job.model, state, shape=self.job.arguments.grid, ax=figure)
+
+
+class _Sum(_Answer):
+    def _accuracy(self) -> dict[str, str]:
+        result = self.result
+        self.status = ANSWERED if result.converged else SHORT_OF_TOLERANCE
+        verdict = "converged" if result.converged else "NOT converged"
+        rank = f", rank {result.max_rank}" if result.max_rank else ""
+        return {"error": f"{result.error:.2g} ({verdict})", "method": f"{result.method}{rank}"}
+
+
+class LogZ(_Sum):
+    def _summary(self) -> dict[str, str]:
+        summary = {"log Z": f"{self.result.log_z:.15g}"} | self._accuracy()
+        if not self.result.converged:
+            summary["bounds"] = "{:.10g} to {:.10g}".format(*self.result.bounds)
+        return summary
+
+    def fields(self) -> dict[str, Any]:
+        return self._own("log_z", "error", "converged", "bounds", "max_rank", "method")
+
+    def uai(self) -> Iterable[str]:
+        return results.uai_pr(self.result.log_z)
+
+    def draw(self, figure: Any) -> None:
+        ttmrf.plot.ranks(self.result, ax=figure)
+
+
+class Marginals(_Sum):
+    def _summary(self) -> dict[str, str]:
+        self.indices = [self.names.index(name) for name in self.result.variables]
+        self.rows = [self.result[name].tolist() for name in self.result.variables]
+        return {"log Z": f"{self.result.log_z:.15g}"} | self._accuracy()
+
+    def fields(self) -> dict[str, Any]:
+        own = self._own("error", "converged", "log_z", "entropy", "mean_energy", "method")
+        return {"marginals": self.rows} | self._names(self.indices) | own
+
+    def table(self) -> Iterator[str]:
+        names = [str(self.names.names[index]) for index in self.indices]
+        states = results.state_texts(self.names, str)
+        width = max(map(len, ["variable", *names]))
+        yield f"{'variable':{width}}  probability of each state"
+        for name, index, row in zip(names, self.indices, self.rows, strict=True):
+            cells = [f"{state}: {p:.6g}" for state, p in zip(states[index], row, strict=True)]
+            yield f"{name:{width}}  {'  '.join(cells)}"
+
+    def csv(self) -> Iterable[str]:
+        return results.marginals_csv(self.names, self.indices, self.rows)
+
+    def uai(self) -> Iterable[str]:
+        return results.uai_mar(self.rows)
+
+    def draw(self, figure: Any) -> None:
+        ttmrf.plot.marginals(self.job.model, self.result, shape=self.job.arguments.grid, ax=figure)
+
+
+class Map(_Answer):
+    """The best labelling."""
+
+    @property
+    def states(self) -> Ints:
+        return self.result.state[None]
+
+    @property
+    def energies(self) -> Any:
+        return np.array([self.result.energy])
+
+    def _summary(self) -> dict[str, str]:
+        result = self.result
+        return {
+            "energy": f"{self.energies[0]:.12g}",
+            "lower bound": f"{result.lower_bound:.12g}",
+            "gap": f"{result.gap:.3g} ({'optimal' if result.optimal else 'not proven optimal'})",
+            "method": result.method,
+        }
+
+    def fields(self) -> dict[str, Any]:
+        return self._own("energy", "lower_bound", "gap", "optimal", "method", "state", "assignment")
+
+    def _head(self) -> list[list[str]]:
+        return [["variable", "state"]]
+
+    def table(self) -> Iterator[str]:
+        texts = results.state_texts(self.names, str)
+        columns = [list(map(str, self.names.names))]
+        columns += [list(map(list.__getitem__, texts, state)) for state in self.states.tolist()]
+        columns = [[*top, *own] for *top, own in zip(*self._head(), columns, strict=True)]
+        widths = [max(map(len, column)) for column in columns]
+        layout = "".join(f"{{:{width}}}  " for width in widths[:-1]) + "{}"
+        return map(layout.format, *columns)
+
+    def csv(self) -> Iterable[str]:
+        return results.labellings_csv(self.names, self.states, ("energy", self.energies))
+
+    def uai(self) -> Iterable[str]:
+        return results.uai_mpe(self.states[0])
+
+    def hdf5(self, stream: IO[bytes]) -> None:
+        from ttmrf.io.opengm.writer import write_labelling
+
+        write_labelling(stream, self.states[0], self.energies[0], self.result.lower_bound)
+
+    def draw(self, figure: Any) -> None:
+        self._draw_labelling(self.states[0], figure)
+
+
+class TopK(Map):
+    """The best labellings, side by side."""
+
+    @property
+    def states(self) -> Ints:
+        return self.result.states
+
+    @property
+    def energies(self) -> Any:
+        return self.result.energies
+
+    def fields(self) -> dict[str, Any]:
+        return self._own(
+            "energies", "lower_bound", "gap", "optimal", "method", "states", "assignments"
+        )
+
+    def _head(self) -> list[list[str]]:
+        ranks = map(str, range(1, len(self.states) + 1))
+        return [["rank", *ranks], ["energy", *(f"{energy:.9g}" for energy in self.energies)]]
+
+
+class Samples(_Answer):
+    def _summary(self) -> dict[str, str]:
+        count, effective = len(self.result.states), self.result.effective_size
+        self.status = ANSWERED if effective >= 0.99 * count else SHORT_OF_TOLERANCE
+        return {"samples": f"{count}", "effective size": f"{effective:.1f}"}
+
+    def fields(self) -> dict[str, Any]:
+        own = self._own("effective_size", "states", "log_weights")
+        return self._names(range(len(self.names))) | own
+
+    def csv(self) -> Iterable[str]:
+        weighted = self.job.arguments.weights or self.status == SHORT_OF_TOLERANCE
+        last = ("log_weight", self.result.log_weights) if weighted else None
+        return results.labellings_csv(self.names, self.result.states, last)
+
+    def draw(self, figure: Any) -> None:
+        self._draw_labelling(self.result.states[0], figure)

@@ -14,7 +14,7 @@ from libc.string cimport memcmp, memcpy, memset
 from ttmrf._core.allocation cimport claim
 from ttmrf._core.arena cimport Arena, Mark, close_arena, open_arena, release
 from ttmrf._core.budget cimport Budget
-from ttmrf._core.guide cimport Guide, Particle, particle_at, row_of
+from ttmrf._core.guide cimport Guide, Particle, choose, particle_at, row_of
 
 # A front counts as nearly dropped if a beam this many times narrower would have dropped it.
 cdef Py_ssize_t MARGIN = 8
@@ -246,6 +246,23 @@ cdef class Beam:
                 fronts, children = children, fronts
                 layer += 1
         return result
+
+    def draw(self, const double[:, ::1] uniforms):
+        """Return a kept labelling per column of ``uniforms``, by weight; call ``flow`` first."""
+        cdef Py_ssize_t k, i, state, n_states, n = uniforms.shape[1]
+        result = np.empty((uniforms.shape[0], n), np.int32)
+        cdef int32_t[:, ::1] chosen = result
+        cdef int32_t[::1] front = np.zeros(n, np.int32)
+        cdef Layer* layer
+        with nogil:
+            for k in range(uniforms.shape[0]):
+                layer = &self.layers[k]
+                n_states = self.guide.g.n_states[layer.variable]
+                for i in range(n):
+                    state = choose(layer.slack + front[i] * n_states, n_states, uniforms[k, i])
+                    chosen[layer.variable, i] = state
+                    front[i] = layer.target[front[i] * n_states + state]
+        return result.T
 
     def best(self, Py_ssize_t k):
         """Return up to k of the kept labellings with the least energy, in no particular order."""

@@ -9,7 +9,7 @@ from libc.string cimport memcpy
 from ttmrf._core.allocation cimport claim
 from ttmrf._core.arena cimport Arena, Mark, close_arena, open_arena, release
 from ttmrf._core.budget cimport Budget
-from ttmrf._core.guide cimport Guide, Particle, particle_at
+from ttmrf._core.guide cimport Guide, Particle, choose, particle_at
 
 # Every allowed state keeps this chance, so that the weighted samples are unbiased at any rank.
 cdef double LEAST_CHANCE = 1e-10
@@ -52,27 +52,25 @@ cdef int draw_variable(Guide guide, Particle* particles, Py_ssize_t n, const dou
     cdef Particle* children = <Particle*>claim(arena, n * n_states * size)
     cdef double* chances = <double*>claim(arena, n * n_states * sizeof(double))
     cdef Particle* particle
-    cdef double best, total, rest
+    cdef double best, total
     for i in range(n):
         for state in range(n_states):
             guide.label(particle_at(particles, size, i), state,
                         particle_at(children, size, i * n_states + state))
     guide.rate(children, n * n_states, chances, arena)
     for i in range(n):
-        best, total, chosen[i] = -INFINITY, 0, 0
+        best, total = -INFINITY, 0
         for state in range(n_states):
             best = max(best, chances[state])
         for state in range(n_states):
             if chances[state] == -INFINITY:
                 chances[state] = 0
+            elif chances[state] == best:
+                chances[state] = 1
             else:
-                chances[state] = 1 if chances[state] == best else exp(chances[state] - best) + LEAST_CHANCE
+                chances[state] = exp(chances[state] - best) + LEAST_CHANCE
             total += chances[state]
-        rest = uniforms[i] * total
-        for state in range(n_states):
-            if rest >= 0 and chances[state] > 0:
-                chosen[i] = state
-            rest -= chances[state]
+        chosen[i] = choose(chances, n_states, uniforms[i])
         particle = particle_at(particles, size, i)
         memcpy(particle, particle_at(children, size, i * n_states + chosen[i]), size)
         log_weight[i] -= particle.energy + (log(chances[chosen[i]] / total) if total else 0)

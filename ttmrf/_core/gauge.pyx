@@ -7,7 +7,7 @@ are, so they are computed roughly and fast.
 
 import numpy as np
 
-from libc.math cimport INFINITY, fabs
+from libc.math cimport INFINITY, fabs, sqrt
 from libc.stdint cimport int32_t
 
 from ttmrf._core.budget cimport Budget
@@ -16,6 +16,7 @@ from ttmrf._core.graph cimport Graph, GraphView
 cdef double FORBIDDEN = 1e300  # stands for +inf where differences are taken
 cdef double MAX_MESSAGE = 1e4  # keeps the rewritten energies' rounding far below any tolerance
 cdef double SETTLED = 0.05
+cdef int MAX_SWEEPS = 40
 
 
 cdef inline double soft_minimum(double a, double b) noexcept nogil:
@@ -29,7 +30,6 @@ cdef inline double soft_minimum(double a, double b) noexcept nogil:
 cdef struct Propagation:
     const GraphView* g
     double coldness   # multiplies every energy
-    double weight     # of each factor's entropy; 1 is plain belief propagation
     double* beliefs   # as energies, one per state
     double* cavity    # for the factor at hand, one per state of each of its variables
     double* fresh
@@ -46,6 +46,19 @@ cdef inline void next_digits(const GraphView* g, const int32_t* scope, Py_ssize_
         digits[i] = 0
 
 
+cdef inline double entropy_weight(const GraphView* g, const int32_t* scope,
+                                  Py_ssize_t order) noexcept nogil:
+    """Return a weight at which the free energy stays convex: 1/2 on a grid, less if denser.
+
+    A larger one lets the beliefs settle on one of several phases, and hide the others.
+    """
+    cdef double total = 0
+    cdef Py_ssize_t i
+    for i in range(order):
+        total += 1.0 / (g.incident_start[scope[i] + 1] - g.incident_start[scope[i]])
+    return total / (order - 1)
+
+
 cdef double update(Propagation* p, Py_ssize_t f, double* messages) noexcept nogil:
     """Renew all of factor f's messages, and return the largest change."""
     cdef const GraphView* g = p.g
@@ -54,7 +67,9 @@ cdef double update(Propagation* p, Py_ssize_t f, double* messages) noexcept nogi
     cdef Py_ssize_t order = g.scope_start[f + 1] - g.scope_start[f]
     cdef Py_ssize_t i, s, t, n, entry, at = 0
     cdef double* belief
-    cdef double total, least, step, change = 0, sharpness = 1 / p.weight
+    cdef double weight = min(1.0, entropy_weight(g, scope, order))
+    cdef double damping = 1 / (1 + (order - 1) * (1 - weight))  # or the messages would oscillate
+    cdef double total, least, step, change = 0, sharpness = 1 / weight
     cdef double scale = p.coldness * sharpness
     for i in range(order):
         belief = p.beliefs + g.state_start[scope[i]]
@@ -89,7 +104,7 @@ cdef double update(Propagation* p, Py_ssize_t f, double* messages) noexcept nogi
         for s in range(1, n):
             least = min(least, p.fresh[at + s])
         for s in range(n):
-            step = min(p.weight * (p.fresh[at] - least), MAX_MESSAGE) - messages[at]
+            step = damping * (min(weight * (p.fresh[at] - least), MAX_MESSAGE) - messages[at])
             messages[at] += step
             belief[s] += step
             change = max(change, fabs(step))
@@ -110,7 +125,7 @@ cdef void subtract_messages(Propagation* p, Py_ssize_t f, const double* messages
         next_digits(g, scope, order, p.digits)
 
 
-def gauged(Graph graph, Budget budget, double coldness=1.0, int max_sweeps=20, double weight=0.5):
+def gauged(Graph graph, Budget budget, double coldness=1.0):
     """Return a graph with ``coldness`` times the same energies, and beliefs as unary terms."""
     cdef GraphView* g = &graph.view
     beliefs = coldness * graph.unary
@@ -128,11 +143,11 @@ def gauged(Graph graph, Budget budget, double coldness=1.0, int max_sweeps=20, d
     cdef double[::1] messages = np.zeros(message_start[g.n_factors]), work = np.empty(2 * longest)
     cdef double[::1] belief_view = beliefs, out = energies
     cdef int32_t[::1] digits = np.zeros(longest, np.int32)
-    cdef Propagation p = Propagation(g, coldness, weight, &belief_view[0], &work[0],
+    cdef Propagation p = Propagation(g, coldness, &belief_view[0], &work[0],
                                      &work[longest], &digits[0])
     cdef double change
     with nogil:
-        for sweep in range(max_sweeps):
+        for sweep in range(MAX_SWEEPS):
             change = 0
             for i in range(g.n_factors):
                 f = g.n_factors - 1 - i if sweep % 2 else i
@@ -143,3 +158,28 @@ def gauged(Graph graph, Budget budget, double coldness=1.0, int max_sweeps=20, d
             subtract_messages(&p, f, &messages[message_start[f]], &out[g.entry_start[f]])
     return Graph(graph.n_states, beliefs, graph.scope_start, graph.scope, graph.entry_start[:g.n_factors],
                  energies, coldness * graph.constant)
+
+
+def couplings(Graph graph):
+    """Return how strongly variables are held: (the most that one is, the typical amount).
+
+    A factor's coupling is half the range of its finite energies. The first figure adds a
+    variable's couplings, the second takes their 2-norm, as suits those of random sign.
+    """
+    cdef GraphView* g = &graph.view
+    cdef double[::1] total = np.zeros(g.n_variables)
+    cdef double least, most, energy, strongest = 0, squares = 0
+    cdef Py_ssize_t f, i
+    with nogil:
+        for f in range(g.n_factors):
+            least, most = INFINITY, -INFINITY
+            for i in range(g.entry_start[f + 1] - g.entry_start[f]):
+                energy = g.energies[g.table_start[f] + i]
+                if energy < INFINITY:
+                    least, most = min(least, energy), max(most, energy)
+            energy = min(max(most - least, 0.0) / 2, 1e100)
+            for i in range(g.scope_start[f], g.scope_start[f + 1]):
+                total[g.scope[i]] += energy
+                strongest = max(strongest, total[g.scope[i]])
+                squares += energy * energy
+    return strongest, sqrt(squares / max(g.n_variables, 1))

@@ -16,6 +16,7 @@ cdef class Schedule:
     cdef int32_t* step_of_factor
     cdef readonly int width      # the most modes that a message has
     cdef int widest_window
+    cdef readonly Py_ssize_t n_slots
 
     cdef int list_steps(self, const int32_t[::1] variables, const int64_t[::1] starts,
                         const int32_t[::1] joins) except -1

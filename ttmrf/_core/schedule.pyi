@@ -7,6 +7,7 @@ class Schedule:
     graph: Graph
     n_steps: int
     n_paths: int
+    n_slots: int
     width: int
     def __init__(
         self, near: Neighbours, paths: tuple[Ints, Ints, Ints], budget: Budget

@@ -28,6 +28,7 @@ cdef class Schedule:
         cdef Py_ssize_t k
         for k in range(self.n_steps):
             self.widest_window = max(self.widest_window, self.steps[k].n_slots)
+            self.n_slots += self.steps[k].n_slots
 
     def __dealloc__(self):
         close_arena(&self.arena)

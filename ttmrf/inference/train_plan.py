@@ -1,0 +1,81 @@
+"""Choose the schedules on which trains may run: a sweep, or a tree where a sweep is wrong."""
+
+import math
+from collections.abc import Sequence
+from contextlib import suppress
+
+import numpy as np
+
+from ttmrf._core.branches import one_path, tree_paths
+from ttmrf._core.budget import Budget
+from ttmrf._core.graph import Graph
+from ttmrf._core.neighbours import Neighbours
+from ttmrf._core.orders import greedy_order
+from ttmrf._core.schedule import Schedule
+from ttmrf._core.sweeps import best_sweep, front_cost
+from ttmrf._typing import Ints
+
+TRAIN_FAILURES = (MemoryError, TimeoutError, FloatingPointError)
+"""How the train kernels say that they met a limit, or that rounding left a message at zero."""
+
+_LOCAL_WINDOW = 4.5  # modes per step on a planar lattice, where nothing beats the quick sweep
+_WIDEST_FRONT = 5000.0  # in nats; laying out a front takes time in the square of its width
+_PLANNING_RANK = 16
+
+
+def pass_seconds(schedule: Schedule, rank: float) -> float:
+    """Predict the time of both passes on one core. Small bonds waste most of each instruction."""
+    return schedule.cost(rank) * (2e-10 + 9e-9 / max(rank, 4)) + 1.5e-6 * schedule.n_steps
+
+
+def is_local(schedule: Schedule) -> bool:
+    """Whether each step touches only a few neighbouring modes."""
+    return schedule.n_slots <= _LOCAL_WINDOW * schedule.n_steps
+
+
+def plan_schedules(
+    graph: Graph,
+    budget: Budget,
+    order: Ints | None = None,
+    hints: Sequence[Ints] = (),
+    trees: bool = True,
+) -> list[Schedule]:
+    """Return the schedules that fit the budget, cheapest first. A given ``order`` is kept."""
+    near = Neighbours(graph)
+    budget = budget.share(memory=budget.memory // 8)
+    found: list[Schedule] = []
+
+    def add_sweep(sweep: Ints) -> None:
+        with suppress(*TRAIN_FAILURES):
+            if front_cost(near, sweep) < _WIDEST_FRONT:
+                found.append(Schedule(near, one_path(sweep), budget))
+
+    if order is None:
+        quick = best_sweep(near, False)
+        planar_front = 1.5 * math.sqrt(graph.n_variables) * math.log(graph.n_states.max())
+        if front_cost(near, quick) <= planar_front + 3:
+            add_sweep(quick)
+            if found and is_local(found[0]):
+                return found
+        sweeps = [best_sweep(near, True), *(np.asarray(hint, np.int32) for hint in hints)]
+        sweep = min(sweeps, key=lambda candidate: front_cost(near, candidate))
+        if not (found and np.array_equal(sweep, quick)):
+            add_sweep(sweep)
+        if trees:
+            order = _least_fill(graph, budget, found)
+    else:
+        order = np.ascontiguousarray(order, np.int32)
+        add_sweep(order)
+    if trees and order is not None:
+        with suppress(*TRAIN_FAILURES):
+            found.append(Schedule(near, tree_paths(near, order, budget.memory), budget))
+    return sorted(found, key=lambda schedule: schedule.cost(_PLANNING_RANK))
+
+
+def _least_fill(graph: Graph, budget: Budget, sweeps: list[Schedule]) -> Ints | None:
+    """Search for a tree's order, for no longer than a sweep would take."""
+    work = min((schedule.cost(_PLANNING_RANK) / 10 for schedule in sweeps), default=1e9)
+    order = greedy_order(graph, budget, _WIDEST_FRONT, work, True)[0]
+    if order is None:
+        order = greedy_order(graph, budget, _WIDEST_FRONT, work, False)[0]
+    return order

@@ -1,0 +1,150 @@
+"""The train engine: run the passes at ever finer settings, until the error is small enough."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from ttmrf._blas import serial_blas
+from ttmrf._core.budget import Budget
+from ttmrf._core.draws import draw
+from ttmrf._core.gauge import couplings, gauged
+from ttmrf._core.guide import Guide
+from ttmrf._core.operators import Operators
+from ttmrf._core.schedule import Schedule
+from ttmrf._typing import Floats, Ints
+from ttmrf.inference.engine import Engine, Task, draw_in_batches
+from ttmrf.inference.estimate import Estimate, Want
+from ttmrf.inference.train_passes import TrainRun, run_passes
+from ttmrf.inference.train_plan import TRAIN_FAILURES, is_local, pass_seconds, plan_schedules
+
+_FINEST = 1e-15  # a double holds no more of a train
+_MILD = 4.5  # the total coupling on a variable up to which a small part of a message stays small
+_PILOT_SPREAD = 2.0  # schedules within this factor of the cheapest get a pilot run
+
+
+class Trains(Engine):
+    """The first attempt only plans. Each later one doubles the rank or tightens the rounding."""
+
+    def __init__(self, task: Task) -> None:
+        graph = task.graph
+        # Until it has a plan: about what a planar lattice of this size would take.
+        super().__init__(task, 2e-4 + 2e-6 * graph.n_variables + 2e-7 * graph.entry_start[-1])
+        self.schedules: list[Schedule] = []
+        self.operators: Operators | None = None
+        self.rank, self.tol, self.mild = 0, 0.0, False
+        self.errors: list[float] = []
+        self._last: Estimate | None = None
+        self._best_setting: tuple[float, int] | None = None
+
+    @property
+    def local(self) -> bool:
+        return not self.schedules or is_local(self.schedules[0])
+
+    def attempt(self, budget: Budget) -> Estimate | None:
+        self.seconds = math.inf
+        try:
+            return self._run(budget) if self.schedules else self.plan(budget)
+        except TRAIN_FAILURES:
+            return None
+
+    def plan(self, budget: Budget) -> None:
+        """Choose the schedules and the first rank, and predict their time."""
+        task = self.task
+        schedules = plan_schedules(task.graph, budget, task.order, task.hints)
+        if not schedules:
+            return
+        self.rank = min(16 if is_local(schedules[0]) else 8, task.max_rank)
+        while self.rank > 1 and pass_seconds(schedules[0], self.rank / 2) > budget.remaining / 8:
+            self.rank //= 2
+        times = [pass_seconds(schedule, max(self.rank / 3, 1)) for schedule in schedules]
+        kept = [i for i, seconds in enumerate(times) if seconds <= _PILOT_SPREAD * times[0]]
+        self.schedules = [schedules[i] for i in kept]
+        self.seconds = sum(times[i] for i in kept)
+
+    def _run(self, budget: Budget) -> Estimate | None:
+        budget.report(f"trains of rank {self.rank}")
+        run = self._passes(self.operators, budget) if self.operators else self._pilot(budget)
+        if run is None:  # it vanished, which a higher rank may cure
+            self.errors.append(math.inf)
+            self._escalate(self.rank, True, 0.0)
+            return None
+        estimate = self._cross_checked(run)
+        error = self.task.error_of(estimate)
+        if error <= min(self.errors, default=math.inf):
+            self._best_setting = self.tol, self.rank
+        self.errors.append(error)
+        if error > self.task.tol:
+            typical = float(np.mean(run.ranks.astype(float) ** 3)) ** (1 / 3)
+            self._escalate(typical, run.ranks.max() >= self.rank, self.task.tol / error)
+        return estimate
+
+    def _passes(self, operators: Operators, budget: Budget) -> TrainRun | None:
+        try:
+            return run_passes(operators, self.tol, self.rank, self.task.want, budget)
+        except FloatingPointError:
+            return None
+
+    def _pilot(self, budget: Budget) -> TrainRun | None:
+        """Fix the gauge, run every schedule, and keep the one with the least error."""
+        task = self.task
+        graph = gauged(task.graph, budget.share(budget.remaining / 4))
+        excess = math.inf if task.has_zeros else max(couplings(graph)[0] - _MILD, 0.0)
+        self.mild = excess == 0
+        n = graph.n_variables
+        tol = math.sqrt(task.tol / n) if task.want == Want.LOG_Z else 0.3 * task.tol
+        # Strong couplings can magnify what was dropped, unseen by both passes: drop less.
+        self.tol = max(min(tol, 1e-3) * 10**-excess, _FINEST)
+        best, least = None, math.inf
+        for schedule in self.schedules:
+            operators = Operators(schedule, graph, budget.memory // 8)
+            run = self._passes(operators, budget)
+            error = math.inf if run is None else task.error_of(run.estimate)
+            if self.operators is None or error < least:
+                self.operators, best, least = operators, run, error
+            if least <= task.tol:
+                break
+        return best
+
+    def _cross_checked(self, run: TrainRun) -> Estimate:
+        """Add the errors that one run cannot see in itself."""
+        estimate, last = run.estimate, self._last
+        self._last = estimate
+        unseen = 0.0 if self.mild else 0.02 * run.most_dropped
+        if last is not None and abs(estimate.log_z - last.log_z) > estimate.error + last.error:
+            unseen = max(unseen, abs(estimate.log_z - last.log_z))
+        return replace(
+            estimate,
+            error=estimate.error + unseen,
+            marginal_error=min(estimate.marginal_error + unseen, 1.0),
+        )
+
+    def _escalate(self, typical_rank: float, capped: bool, shortfall: float) -> None:
+        """Choose the next setting, or leave ``seconds`` infinite if no setting would help."""
+        assert self.operators is not None
+        growth = 2.0 if self.rank < 64 else 1.5
+        rank = min(int(self.rank * growth), self.task.max_rank) if capped else self.rank
+        power = 0.5 if self.task.want == Want.LOG_Z else 1.0
+        tol = max(self.tol * shortfall**power / 4, _FINEST)
+        stuck = len(self.errors) >= 4 and self.rank >= 64 and self.errors[-1] > 0.1
+        stuck = stuck and not self.errors[-1] < self.errors[-3] / 2
+        if stuck or (rank == self.rank and (tol == self.tol or (capped and len(self.errors) > 1))):
+            return
+        typical_rank = min(typical_rank * (growth if rank > self.rank else 1.4), rank)
+        self.rank, self.tol = rank, tol
+        self.seconds = pass_seconds(self.operators.schedule, typical_rank)
+
+    def sample(
+        self, n: int, rng: np.random.Generator, budget: Budget
+    ) -> tuple[Ints, Floats] | None:
+        if self.operators is None or self._best_setting is None or self._last is None:
+            return None
+        task, operators = self.task, self.operators
+        if operators.schedule.n_paths > 1:
+            sweeps = plan_schedules(task.graph, budget, task.order, task.hints, trees=False)
+            if not sweeps:
+                return None
+            operators = Operators(sweeps[0], operators.graph, budget.memory // 8)
+        with serial_blas:
+            guide = Guide(operators, *self._best_setting, budget)
+            return draw_in_batches(lambda part: draw(guide, part, budget), task.graph, n, rng)

@@ -183,7 +183,9 @@ class _Bracket:
             self.relax(start, budget, 0.02 ** self.rng.random())
 
     def sum_beside_cutset(self, bits: float, budget: Budget) -> None:
-        order, n_cut = cutset_order(self.graph, budget, bits, 0.5, int(self.rng.integers(2**31)))
+        # Hubs make the best cutset, but a broken constraint between two of them must be reached.
+        noise = 0.5 if self.lower > -math.inf else 10.0 ** self.rng.uniform(-0.5, 1)
+        order, n_cut = cutset_order(self.graph, budget, bits, noise, int(self.rng.integers(2**31)))
         if order is None or 24 * self.graph.entry_start[-1] > budget.memory:
             return
         if self.lower == -math.inf:

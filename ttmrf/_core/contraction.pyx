@@ -7,6 +7,7 @@ block at a time. The remaining axes count the blocks, which threads share.
 """
 
 from libc.math cimport INFINITY
+from libc.string cimport memcpy
 
 from ttmrf._core.lanes cimport soft_min
 from ttmrf._core.simd cimport load, quad, splat, store, vectorised
@@ -18,7 +19,7 @@ cdef extern from "pthread.h" nogil:
     int pthread_join(pthread_t, void**)
 
 cdef enum:
-    ENOUGH_LANES = 64
+    ENOUGH_LANES = 32
     MAX_LANES = 512
     MAX_ROWS = 256
     THREAD_WORK = 1 << 19  # terms that repay starting a thread
@@ -236,14 +237,14 @@ cdef double choose_lanes(const Loops* loops, const Axis* axes, int n_axes, int d
                 n_lanes *= axes[i].size
     if n_lanes < 8:
         return INFINITY
-    cost = loops.work * (4.0 + n_lanes % 4) / n_lanes
+    cost = loops.work * 4.0 / n_lanes
     for j in range(3):
         if not contiguous[j] and (held[j] > 1 or j == 0):
             cost += (2.0 if j == 0 else 1.0) * loops.size[j] * n_lanes / held[j]
     return cost
 
 
-cdef void choose_block(const Tiling* tiling, const Axis* axes, int n_axes,
+cdef void choose_block(Tiling* tiling, const Axis* axes, int n_axes,
                        char* place) noexcept nogil:
     """Mark as rows or terms the axes that save most traffic, while every table's block fits."""
     cdef double traffic[3]
@@ -255,7 +256,7 @@ cdef void choose_block(const Tiling* tiling, const Axis* axes, int n_axes,
     for j in range(3):
         rows[j] = 1
         room[j] = min(MAX_ROWS, BLOCK // tiling.n_lanes)
-        traffic[j] = 2.0 if tiling.access[j] == COPIED else 1.0
+        traffic[j] = (2.0 if tiling.access[j] == COPIED else 1.0) * (1.0 if j else 3.0)
         if tiling.access[j] == SCALAR:
             room[j], traffic[j] = BLOCK, 1.0 / tiling.n_lanes
     while True:
@@ -272,7 +273,7 @@ cdef void choose_block(const Tiling* tiling, const Axis* axes, int n_axes,
             if gain > best_gain:
                 best, best_gain = i, gain
         if best < 0:
-            return
+            break
         place[best] = c'r' if axes[best].stride[0] else c't'
         n_terms *= 1 if axes[best].stride[0] else axes[best].size
         for j in range(3):
@@ -280,6 +281,10 @@ cdef void choose_block(const Tiling* tiling, const Axis* axes, int n_axes,
                 rows[j] *= axes[best].size
             else:
                 traffic[j] /= axes[best].size
+    for j in range(1, 3):
+        # Rows a power of two apart evict one another, so those read many times are copied too.
+        if tiling.access[j] == DIRECT and rows[j] > 8 and rows[0] * n_terms >= 8 * rows[j]:
+            tiling.access[j] = COPIED
 
 
 cdef inline int extend(int64_t* offsets, int n, int64_t size, int64_t stride) noexcept nogil:
@@ -354,13 +359,14 @@ cdef bint plan_tiling(Tiling* tiling, const Loops* loops, const double* a,
 
 cdef inline void multiply_row(const Tiling* tiling, double* out, const double* a, const double* b,
                               bint scalar, bint fresh) noexcept nogil:
-    cdef int t = 0, k, n_lanes = tiling.n_lanes, n_terms = tiling.n_terms
+    cdef int t = 0, u, k, n_lanes = tiling.n_lanes, n_terms = tiling.n_terms
     cdef const int64_t* a_term = tiling.term[1]
     cdef const int64_t* b_term = tiling.term[2]
     cdef const double* x
     cdef const double* y
-    cdef quad s0, s1, s2, s3, factor
-    cdef double total
+    cdef quad s0, s1, s2, s3, factor, last = splat(0.0)
+    if not fresh:
+        last = load(out + n_lanes - 4)
     while t + 16 <= n_lanes:
         s0 = s1 = s2 = s3 = splat(0.0)
         if not fresh:
@@ -379,23 +385,26 @@ cdef inline void multiply_row(const Tiling* tiling, double* out, const double* a
         store(out + t + 8, s2)
         store(out + t + 12, s3)
         t += 16
-    while t + 4 <= n_lanes:
-        s0 = splat(0.0)
-        if not fresh:
-            s0 = load(out + t)
-        for k in range(n_terms):
-            if scalar:
-                s0 = s0 + load(a + a_term[k] + t) * splat(b[b_term[k]])
-            else:
-                s0 = s0 + load(a + a_term[k] + t) * load(b + b_term[k] + t)
-        store(out + t, s0)
-        t += 4
     while t < n_lanes:
-        total = 0.0 if fresh else out[t]
+        # The last quad may overlap the one before, whose lanes it then finds a second time.
+        u = min(t + 4, n_lanes - 4)
+        t = min(t, n_lanes - 4)
+        s0, s1 = splat(0.0), splat(0.0)
+        if not fresh:
+            s0, s1 = load(out + t), load(out + u)
+            if t == n_lanes - 4:
+                s0 = last
+            if u == n_lanes - 4:
+                s1 = last
         for k in range(n_terms):
-            total += a[a_term[k] + t] * b[b_term[k] + (0 if scalar else t)]
-        out[t] = total
-        t += 1
+            x, y = a + a_term[k], b + b_term[k]
+            if scalar:
+                s0, s1 = s0 + load(x + t) * splat(y[0]), s1 + load(x + u) * splat(y[0])
+            else:
+                s0, s1 = s0 + load(x + t) * load(y + t), s1 + load(x + u) * load(y + u)
+        store(out + t, s0)
+        store(out + u, s1)
+        t = u + 4
 
 
 cdef inline void add_row(const Tiling* tiling, double* out, const double* a, const double* b,
@@ -444,8 +453,11 @@ cdef void copy_in(const Tiling* tiling, int j, double* copy, const double* table
     cdef const double* source
     for r in range(tiling.n_copied[j]):
         source = table + tiling.copied[j][r]
-        for t in range(n_lanes):
-            copy[t] = source[lane[t]]
+        if tiling.contiguous[j]:
+            memcpy(copy, source, n_lanes * sizeof(double))
+        else:
+            for t in range(n_lanes):
+                copy[t] = source[lane[t]]
         copy += n_lanes
 
 

@@ -17,7 +17,7 @@ from ttmrf._core.graph cimport GraphView, address
 cdef double LOAD_SECONDS = 4e-9  # per entry of a factor
 cdef double NODE_BYTES = 160     # in the tree and in a pass over it
 # Past this many stored entries, touching fresh memory costs about as much as recomputing.
-cdef double PLAIN_STORAGE = 1 << 25
+cdef double PLAIN_STORAGE = 1 << 24
 
 
 cdef struct Item:

@@ -1,6 +1,7 @@
 """Choose what stands in for one large structured factor: a table, a chain or a bound."""
 
 import math
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ from ttmrf._typing import Floats, Ints
 from ttmrf.errors import ResourceLimitError
 from ttmrf.model.chain import Chain, Reading, TooLargeError, check_deadline
 from ttmrf.model.lowering.relaxation import exact_chain, relaxed_chain
+from ttmrf.model.lowering.strongest import has_causes, strongest_cause_tables
 from ttmrf.model.structured import Factor
 
 # A table this small beats a chain whatever the plan. MAP's passes favour tables for longer.
@@ -17,14 +19,22 @@ SMALL_TABLE = 2**5
 SMALL_TABLE_FOR_MAP = 2**10
 LARGEST_TABLE = 2**24
 _LARGEST_NOISY_TABLE = 2**21
+_LARGEST_NOISY_MAX_TABLE = 2**16  # its bound is so tight that it is the faster way
 
 
 class Form(NamedTuple):
-    """Chains that add up to the factor, or else its table over the unobserved variables."""
+    """Chains that add up to the factor, or its table over the unobserved variables, or a star."""
 
     chains: tuple[Chain, ...] = ()
     table: Floats | None = None
+    star: Sequence[Floats] = ()  # for each axis, a table (state of one hidden variable, label)
     exact: bool = True  # or else a lower bound on the energy
+
+    @property
+    def pieces(self) -> list[Floats]:
+        """The arrays of energies that have to be stored."""
+        tables = self.star if self.table is None else [self.table]
+        return [*(chain.energies for chain in self.chains), *tables]
 
 
 def summing_form(kind: Factor, reading: Reading, small: int) -> Form:
@@ -58,6 +68,9 @@ def minimising_form(kind: Factor, reading: Reading, exact_at: Ints, small: int, 
         return _constant_bound(kind, reading)
     (summed,) = form.chains
     size = free_entries(reading)
+    if has_causes(kind) and size > min(_LARGEST_NOISY_MAX_TABLE, spare):
+        with suppress(TooLargeError):
+            return Form(star=strongest_cause_tables(kind, reading, exact_at), exact=False)
     with suppress(TooLargeError):
         return Form((exact_chain(summed, reading._replace(room=min(size, reading.room))),))
     if size <= min(_LARGEST_NOISY_TABLE, reading.room, spare):

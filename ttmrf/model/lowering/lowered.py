@@ -51,7 +51,10 @@ class Lowered:
         """How far the energy of any labelling may be from the model's."""
         self.order_hints: list[Ints] = []
         self.chains: list[Ints] = []
-        """The variables that each chain reads. It has one auxiliary variable more than those."""
+        """The variables that each chain reads. It has one auxiliary variable more than those.
+
+        A star counts as a chain that reads none.
+        """
         self.dropped: list[int] = []
         self.moved: dict[int, int | None] = {}
         """For a factor left empty in ``source``: its table over unobserved variables, if any."""
@@ -93,7 +96,10 @@ class Lowered:
         if not self.chains:
             return order
         ranks = np.where(self.observed < 0, np.argsort(order), -1)
-        times = [np.maximum.accumulate(np.append(ranks[read], -1)) for read in self.chains]
+        times = [
+            np.maximum.accumulate(np.append(ranks[read], -1)) if len(read) else [len(order)]
+            for read in self.chains
+        ]
         return np.argsort(np.concatenate([ranks + 0.5, *times]), kind="stable")
 
     @property
@@ -214,6 +220,8 @@ class _Builder:
             if kind.is_cpt:
                 out.ends_in_child.append(self.n_factors)
             self.append(np.array([len(free)]), free, np.array(starts))
+        if form.star:
+            self.append_star(len(form.star[0]), scope, starts)
         for chain, start in zip(form.chains, starts, strict=False):
             if kind.is_cpt:
                 links = np.flatnonzero(np.append(chain.widths[1:-1] > 1, True))
@@ -242,9 +250,7 @@ class _Builder:
                 form = forms.summing_form(kind, reading, self.small)
             if scale != 1.0 and (not form.exact or any(chain.summed for chain in form.chains)):
                 form = forms.Form(table=kind.table(shape, fixed))  # a power of a sum has no chain
-            pieces = [c.energies for c in form.chains] if form.table is None else [form.table]
-            if scale != 1.0:
-                pieces = [scaled(piece, scale) for piece in pieces]
+            pieces = [piece if scale == 1.0 else scaled(piece, scale) for piece in form.pieces]
             self.forms[key] = form, [self.store(piece) for piece in pieces]
         return self.forms[key]
 
@@ -264,6 +270,13 @@ class _Builder:
         self.widths.append(chain.widths)
         self.out.chains.append(variables)
         self.n_variables += n + 1
+
+    def append_star(self, width: int, variables: Ints, starts: list[int]) -> None:
+        scopes = np.column_stack([np.full(len(variables), self.n_variables), variables])
+        self.append(np.full(len(variables), 2), scopes.ravel(), np.array(starts))
+        self.widths.append(np.array([width]))
+        self.out.chains.append(variables[:0])
+        self.n_variables += 1
 
     def graph(self) -> tuple[Graph, Floats]:
         arrays, emptied = self.arrays, list(self.out.moved)

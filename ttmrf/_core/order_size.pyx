@@ -83,3 +83,35 @@ def measure_order(Graph graph, order):
             bits[parent[i]] += bits[i] - weight[v]
             ancestor[i] = parent[i]
     return widest - 1, largest, total
+
+
+def neighbourhood(Graph graph, int32_t centre, Py_ssize_t size):
+    """Return the shape, without energies, of the ``size`` variables nearest to ``centre``.
+
+    No order of the whole graph is narrower than the best order of such a part.
+    """
+    cdef const GraphView* g = &graph.view
+    cdef Py_ssize_t n = 1, visited = 0, start
+    cdef int32_t f, v, u
+    numbers, members = np.full(g.n_variables, -1, np.int32), np.empty(size, np.int32)
+    cdef int32_t* number = <int32_t*>address(numbers)
+    cdef int32_t* member = <int32_t*>address(members)
+    scope, scope_start = [], [0]
+    number[centre], member[0] = 0, centre
+    while visited < n and len(scope) < 16 * size:
+        v = member[visited]
+        for f in g.incident[g.incident_start[v]:min(g.incident_start[v + 1],
+                                                    g.incident_start[v] + size)]:
+            start = len(scope)
+            for u in g.scope[g.scope_start[f]:g.scope_start[f + 1]]:
+                if number[u] < 0 and n < size:
+                    number[u], member[n], n = n, u, n + 1
+                if number[u] >= visited:
+                    scope.append(number[u])
+            if len(scope) - start > 1:
+                scope_start.append(len(scope))
+            else:
+                del scope[start:]
+        visited += 1
+    return Graph(graph.n_states[members[:n]], (), scope_start, scope,
+                 np.zeros(len(scope_start) - 1), ())

@@ -137,8 +137,10 @@ class _Bracket:
         """Tighten mini-buckets of at most 2^bits entries; return the entries of them all."""
         graph, entries = self.graph, 0.0
         if not self.orders:
-            greedy = cutset_order(graph, budget.share(0.3 * budget.remaining), 2 * bits + 8)[0]
-            self.orders = [sweep_order(graph), *([] if greedy is None else [greedy])]
+            self.orders.append(sweep_order(graph))
+            if budget.remaining > 10 * _PER_SCOPE_ENTRY * len(graph.scope):
+                greedy = cutset_order(graph, budget.share(0.3 * budget.remaining), 2 * bits + 8)[0]
+                self.orders += [] if greedy is None else [greedy]
         values = []
         for index, order in enumerate(self.orders):
             part = budget.share(budget.remaining / (len(self.orders) - index))

@@ -5,7 +5,7 @@ not read from the clock, so a seed gives the same plan on any machine.
 """
 
 import math
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -14,7 +14,7 @@ import numpy as np
 from ttmrf._core.annealing import anneal
 from ttmrf._core.budget import Budget
 from ttmrf._core.graph import Graph
-from ttmrf._core.order_size import measure_order
+from ttmrf._core.order_size import measure_order, neighbourhood
 from ttmrf._core.orders import greedy_order
 from ttmrf._core.sweeps import sweep_order
 from ttmrf._core.table_tree import TableTree
@@ -22,6 +22,7 @@ from ttmrf._typing import Ints
 from ttmrf.inference.estimate import Want
 
 _MAX_BITS = 58.0  # log2 of the largest clique that a tree can describe
+_PART = 4096  # variables that are looked at before all of a much larger graph
 
 # Seconds, on one core of an ordinary machine.
 _STEP = 3.3e-9  # of a search
@@ -80,7 +81,7 @@ def plan_tables(
     want: Want = Want.LOG_Z,
     *,
     order: Ints | None = None,
-    hints: Iterable[Ints] = (),
+    hints: Sequence[Ints] = (),
     rival_seconds: float = math.inf,
     seed: int | None = 0,
 ) -> TablePlan | None:
@@ -91,7 +92,7 @@ def plan_tables(
     """
     limit = min(rival_seconds, budget.remaining)
     search = _Search(graph, budget, want > Want.LOG_Z, limit, seed or 0)
-    if search.floor > limit:
+    if search.floor > limit or (order is None and not hints and search.has_hopeless_part()):
         return None
     if order is None:
         search.try_cheap_orders(hints)
@@ -101,13 +102,15 @@ def plan_tables(
     return plan if plan is not None and plan.seconds <= limit else None
 
 
-def table_size(graph: Graph, *, order: Ints | None = None, hints: Iterable[Ints] = ()) -> TableSize:
+def table_size(graph: Graph, *, order: Ints | None = None, hints: Sequence[Ints] = ()) -> TableSize:
     """Measure ``order``, or the best that is quickly found, however wide it is."""
     search = _Search(graph, Budget(), False, math.inf, 0)
-    if order is None:
+    if order is not None:
+        search.consider(order)
+    elif hints or not search.has_hopeless_part():
         search.try_cheap_orders(hints)
     else:
-        search.consider(order)
+        search.consider(sweep_order(graph))
     return search.size
 
 
@@ -116,8 +119,8 @@ class _Search:
         self.graph, self.budget, self.returning, self.seed = graph, budget, returning, seed % 2**63
         self.passes = _ROUND_TRIP if returning else 1.0
         self.floor = self.passes * _PER_FACTOR * max(graph.n_factors, graph.n_variables)
-        # Rounded, lest the plan depend on the moment at which the clock was read.
-        self.limit = 2.0 ** math.ceil(math.log2(limit)) if 0 < limit < 1e9 else min(limit, 1e9)
+        # Rounded down, lest the plan depend on the moment at which the clock was read.
+        self.limit = 2.0 ** math.floor(math.log2(min(max(limit, 1e-9), 1e9)))
         self.hopeful_bits = min(
             _HOPEFUL_POWER * math.log2(self.limit / self.passes / _PER_ENTRY + 2), _MAX_BITS
         )
@@ -128,7 +131,7 @@ class _Search:
     def allowance(self, seconds: float) -> float:
         """Return the seconds of search that are still justified by a plan that takes so long."""
         earned = _SAVING_SHARE * (seconds - self.floor)
-        if seconds > self.limit / 2:
+        if seconds > self.limit:
             earned = min(earned, _LIMIT_SHARE * self.limit)
         return min(earned, _LONGEST_SEARCH) - self.spent
 
@@ -154,16 +157,24 @@ class _Search:
         self.consider(order)
         return order is not None
 
-    def try_cheap_orders(self, hints: Iterable[Ints]) -> None:
+    def has_hopeless_part(self) -> bool:
+        """Look at a small part of a large graph, which is enough to rule out an image."""
+        n = self.graph.n_variables
+        if n < 5 * _PART:
+            return False
+        part = neighbourhood(self.graph, n // 2, _PART)
+        return greedy_order(part, self.budget, _MAX_BITS, math.inf, True)[0] is None
+
+    def try_cheap_orders(self, hints: Sequence[Ints]) -> None:
         graph = self.graph
         for order in (np.arange(graph.n_variables, dtype=np.int32), *hints):
             self.consider(order)
         linear = 1e-5 + 4e-8 * len(graph.scope)  # about what each of the quick searches takes
         if _SAVING_SHARE * (self.order_seconds - self.floor) < linear:
             return
-        finished = self.try_greedy(False, 30 * linear)
-        allowance = self.allowance(self.order_seconds)
-        if allowance > linear:
+        for_a_tree = linear + 1e-7 * graph.n_variables
+        finished = self.try_greedy(False, max(self.allowance(self.order_seconds), for_a_tree))
+        if self.allowance(self.order_seconds) > linear:
             self.consider(sweep_order(graph))
         # On a large graph that has defeated both, the least fill would fail too, and slowly.
         promising = finished or self.size.log2_entries <= self.hopeful_bits or linear < 1e-3
@@ -217,7 +228,7 @@ class _Search:
             gain = history[-5] / history[-1]
             if history[-1] > 30 * self.limit * gain * gain:
                 break
-            if gain < 1.1 and self.spent > 0.05 * history[-1]:
+            if gain < 1.1 and self.spent > 0.05 * min(history[-1], self.limit / 8):
                 break
             seconds *= 1.5
         return tree
@@ -233,7 +244,7 @@ class _Search:
             seconds = n_slices * (passes * tree.seconds + _PER_SLICE)
             if memory <= self.budget.memory:
                 return TablePlan(tree, seconds, memory, n_slices)
-            if seconds > self.limit or tree.largest <= 1 or not self.budget.remaining:
+            if seconds > 2 * self.limit or tree.largest <= 1 or not self.budget.remaining:
                 return None
             variable = tree.best_to_condition()
             n_slices *= int(self.graph.n_states[variable])

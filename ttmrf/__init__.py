@@ -11,12 +11,23 @@ from ttmrf.errors import ResourceLimitError as ResourceLimitError
 from ttmrf.errors import ZeroProbabilityError as ZeroProbabilityError
 
 if TYPE_CHECKING:
+    from ttmrf.inference.batches import batch as batch
     from ttmrf.inference.fitting.fit import FitResult as FitResult
     from ttmrf.inference.fitting.fit import fit as fit
+    from ttmrf.inference.joint import JointResult as JointResult
+    from ttmrf.inference.joint import joint as joint
+    from ttmrf.inference.log_z import LogPartitionResult as LogPartitionResult
+    from ttmrf.inference.log_z import log_partition as log_partition
     from ttmrf.inference.map.queries import solve_map as solve_map
     from ttmrf.inference.map.queries import top_k as top_k
     from ttmrf.inference.map.results import MapResult as MapResult
     from ttmrf.inference.map.results import TopKResult as TopKResult
+    from ttmrf.inference.marginals import MarginalsResult as MarginalsResult
+    from ttmrf.inference.marginals import marginals as marginals
+    from ttmrf.inference.planning import Plan as Plan
+    from ttmrf.inference.planning import plan as plan
+    from ttmrf.inference.sampling import SampleResult as SampleResult
+    from ttmrf.inference.sampling import sample as sample
     from ttmrf.io.files import read as read
     from ttmrf.io.files import read_evidence as read_evidence
     from ttmrf.io.files import write as write
@@ -30,6 +41,17 @@ __version__ = "0.1.0"
 
 # Names load on first use, so that the command line imports only what its job needs.
 _HOMES = {
+    "log_partition": "inference.log_z",
+    "LogPartitionResult": "inference.log_z",
+    "marginals": "inference.marginals",
+    "MarginalsResult": "inference.marginals",
+    "joint": "inference.joint",
+    "JointResult": "inference.joint",
+    "sample": "inference.sampling",
+    "SampleResult": "inference.sampling",
+    "plan": "inference.planning",
+    "Plan": "inference.planning",
+    "batch": "inference.batches",
     "MapResult": "inference.map.results",
     "FitResult": "inference.fitting.fit",
     "fit": "inference.fitting.fit",

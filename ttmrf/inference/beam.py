@@ -58,9 +58,7 @@ def search_beam(
     return None
 
 
-def _guide(
-    sweep: Schedule, rank: int, may_cool: bool, budget: Budget
-) -> tuple[Guide, float, bool]:
+def _guide(sweep: Schedule, rank: int, may_cool: bool, budget: Budget) -> tuple[Guide, float, bool]:
     """Return (guide, warmth, whether it is sound), as cold as its trains allow."""
     graph = sweep.graph
     coupling = max(couplings(graph)[1], 1e-6)

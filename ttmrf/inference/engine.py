@@ -30,6 +30,7 @@ class Task:
     order: Ints | None = None
     hints: Sequence[Ints] = ()
     seed: int | None = 0
+    sampling_seconds: float = 0.0  # that trains would need afterwards, beyond what tables would
 
     @cached_property
     def has_zeros(self) -> bool:

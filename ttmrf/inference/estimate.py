@@ -27,3 +27,7 @@ class Estimate:
     factor_marginals: Floats | None = None  # laid out by graph.entry_start
     marginal_error: float = 1.0  # estimated, on any one probability
     ranks: Ints | None = None  # of the trains, at each step of the elimination
+
+    @property
+    def max_rank(self) -> int:
+        return 0 if self.ranks is None else int(self.ranks.max(initial=1))

@@ -8,7 +8,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, fields
 from numbers import Integral, Real
-from typing import Any, TypedDict
+from typing import TYPE_CHECKING, Any, TypedDict
 
 import numpy as np
 
@@ -16,8 +16,12 @@ from ttmrf._core.budget import Budget
 from ttmrf._memory import default_memory_limit
 from ttmrf._typing import Ints
 from ttmrf.errors import ModelError
-from ttmrf.inference.progress import ProgressBar
+from ttmrf.inference.progress import ProgressBar, wanted
+from ttmrf.inference.sharing import shared_work
 from ttmrf.model.variables import Variables
+
+if TYPE_CHECKING:
+    from concurrent.futures import Executor
 
 
 class QueryOptions(TypedDict, total=False):
@@ -32,6 +36,7 @@ class QueryOptions(TypedDict, total=False):
     order: Sequence[Hashable] | None
     progress: bool | None
     seed: int | None
+    executor: "Executor | None"
 
 
 @dataclass(frozen=True)
@@ -47,6 +52,7 @@ class Options:
     order: Sequence[Hashable] | None = None  # every variable, first eliminated first
     progress: bool | None = None  # None for a bar only when stderr is a terminal
     seed: int | None = 0  # None to draw afresh
+    executor: "Executor | None" = None  # runs the slices of an exact sum that is too large
 
     @classmethod
     def checked(cls, given: QueryOptions, methods: Sequence[str]) -> "Options":
@@ -82,12 +88,11 @@ class Options:
         """Start the clock, and show progress until the block ends."""
         seconds = math.inf if self.time_limit is None else self.time_limit
         memory = default_memory_limit() if self.memory_limit is None else self.memory_limit
-        show = self.progress
-        if show is None:
-            show = sys.stderr is not None and sys.stderr.isatty()
-        bar = ProgressBar(time.monotonic(), seconds) if show else None
+        bar = ProgressBar(time.monotonic(), seconds) if wanted(self.progress) else None
+        limits = seconds, int(min(memory, 2**62)), self.threads or allowed_cores()
+        batch = shared_work.get().budget
         try:
-            yield Budget(seconds, int(min(memory, 2**62)), self.threads or allowed_cores(), bar)
+            yield Budget(*limits, bar) if batch is None else batch.share(*limits)
         finally:
             if bar is not None:
                 bar.close()

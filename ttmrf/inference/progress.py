@@ -1,7 +1,10 @@
 """A progress bar for long queries."""
 
 import math
+import sys
 import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 _QUIET_SECONDS = 1.0
@@ -36,3 +39,20 @@ class ProgressBar:
     def close(self) -> None:
         if self._bar is not None:
             self._bar.close()
+
+
+def wanted(progress: bool | None) -> bool:
+    """Whether to show a bar: as the user says, or else if stderr is a terminal."""
+    return sys.stderr is not None and sys.stderr.isatty() if progress is None else bool(progress)
+
+
+@contextmanager
+def count_bar(total: int, progress: bool | None) -> Iterator[Callable[[int], Any]]:
+    """Give a function that counts finished rows, and shows their number after a second."""
+    if not wanted(progress):
+        yield lambda count: None
+        return
+    from tqdm import tqdm
+
+    with tqdm(total=total, unit="row", delay=_QUIET_SECONDS, leave=False) as bar:
+        yield bar.update

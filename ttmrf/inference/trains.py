@@ -26,10 +26,8 @@ _PILOT_SPREAD = 2.0  # schedules within this factor of the cheapest get a pilot 
 class Trains(Engine):
     """The first attempt only plans. Each later one doubles the rank or tightens the rounding."""
 
-    def __init__(self, task: Task) -> None:
-        graph = task.graph
-        # Until it has a plan: about what a planar lattice of this size would take.
-        super().__init__(task, 2e-4 + 2e-6 * graph.n_variables + 2e-7 * graph.entry_start[-1])
+    def __init__(self, task: Task, seconds: float) -> None:
+        super().__init__(task, seconds)
         self.schedules: list[Schedule] = []
         self.operators: Operators | None = None
         self.rank, self.tol, self.mild = 0, 0.0, False
@@ -44,9 +42,12 @@ class Trains(Engine):
     def attempt(self, budget: Budget) -> Estimate | None:
         self.seconds = math.inf
         try:
-            return self._run(budget) if self.schedules else self.plan(budget)
+            if self.schedules:
+                return self._run(budget)
+            self.plan(budget)
         except TRAIN_FAILURES:
-            return None
+            pass
+        return None
 
     def plan(self, budget: Budget) -> None:
         """Choose the schedules and the first rank, and predict their time."""

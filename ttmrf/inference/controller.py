@@ -1,0 +1,288 @@
+"""Choose among the sum engines, combine their answers, and decide how far to trust the result.
+
+Engines bid with the predicted time of their next attempt, and the lowest bid runs. Tables end the
+contest, so they win as soon as they cost no more than a few times what the others have cost.
+"""
+
+import math
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+from ttmrf._core.budget import Budget
+from ttmrf._core.graph import Graph
+from ttmrf.errors import ResourceLimitError
+from ttmrf.inference.engine import Engine, Task
+from ttmrf.inference.estimate import Estimate, Want
+from ttmrf.inference.table_plan import TablePlan, plan_tables, table_size
+from ttmrf.inference.tables import sum_tables
+
+if TYPE_CHECKING:
+    from concurrent.futures import Executor
+
+    from ttmrf.inference.trains import Trains
+
+METHODS = ("auto", "tt", "exact", "sequential")
+
+Source = Engine | TablePlan | None
+
+# How many times slower than the trains' bid tables may be, and still win.
+_ON_LATTICES = 3.0
+_ON_OTHER_GRAPHS = 12.0  # ranks grow fast there,
+_WITH_HARD_ZEROS = 50.0  # and rounding cannot keep a zero
+
+_REPLANNING = 4.0  # tables are planned again once the bid that they must beat has grown so much
+_ROUGH = 0.1  # an error above this is worth checking against bounds at once
+_RESERVE = 0.08  # of the time limit, for those bounds
+_QUICK_BOUNDS = 0.25  # seconds
+_PATIENT_BOUNDS = 3.0
+
+
+@dataclass(frozen=True)
+class Answer:
+    """The best estimate, with every engine's bounds, and what can sample from it."""
+
+    estimate: Estimate
+    converged: bool
+    source: Source
+
+
+class Plans:
+    """The table plans of earlier graphs, for work that meets one structure many times."""
+
+    _MOST = 256
+
+    def __init__(self) -> None:
+        self._known: dict[tuple, TablePlan] = {}
+
+    @staticmethod
+    def _key(task: Task) -> tuple:
+        graph = task.graph
+        structure = (graph.n_states, graph.scope_start, graph.scope)
+        return task.want, *(array.tobytes() for array in structure)
+
+    def find(self, task: Task) -> TablePlan | None:
+        return self._known.get(self._key(task))
+
+    def keep(self, task: Task, plan: TablePlan) -> None:
+        if len(self._known) < self._MOST:
+            self._known[self._key(task)] = plan
+
+
+def solve(
+    task: Task,
+    method: str,
+    budget: Budget,
+    plans: Plans | None = None,
+    executor: "Executor | None" = None,
+) -> Answer:
+    """Return the best answer within the budget, also after Ctrl-C, which the budget then holds.
+
+    Raises ResourceLimitError if "exact" or "sequential" cannot finish.
+    """
+    return Controller(task, method, budget, plans, executor).solve()
+
+
+def first_bid(graph: Graph) -> float:
+    """Return about the seconds that trains take on a planar lattice of this size."""
+    return 2e-4 + 2e-6 * graph.n_variables + 2e-7 * int(graph.entry_start[-1])
+
+
+class Controller:
+    """One contest among the engines."""
+
+    def __init__(
+        self,
+        task: Task,
+        method: str,
+        budget: Budget,
+        plans: Plans | None = None,
+        executor: "Executor | None" = None,
+    ) -> None:
+        self.task, self.budget, self.plans, self.executor = task, budget, plans, executor
+        self.method = method if task.graph.n_factors else "auto"
+        self.allowed = budget.remaining
+        self.work = budget.share(self.allowed * (1 - _RESERVE))
+        self.found: list[tuple[Estimate, Source]] = []
+        self.trains: Trains | None = None
+        self._planned_against = 0.0
+
+    def solve(self) -> Answer:
+        try:
+            if self.method == "exact":
+                self._run_tables(self._exact_plan(), self.budget)
+            elif self.method == "sequential":
+                self._run_sequential()
+            elif (plan := self._opening_plan()) is None or not self._run_tables(plan, self.work):
+                self._contest()
+        except KeyboardInterrupt as raised:
+            self.budget.cancel(raised)
+        if self.method in ("exact", "sequential") and not self.found:
+            if self.budget.interruption is not None:
+                raise self.budget.interruption
+            raise ResourceLimitError(
+                f'method "{self.method}" did not finish within the limits; '
+                'raise time_limit or memory_limit, or use method "auto"'
+            )
+        return self._verdict()
+
+    def first_plan(self) -> "TablePlan | Trains":
+        """Return what ``solve`` would run first."""
+        from ttmrf.inference.trains import Trains
+
+        if plan := self._exact_plan() if self.method == "exact" else self._opening_plan():
+            return plan
+        self.trains = Trains(self.task, first_bid(self.task.graph))
+        self.trains.attempt(self.work)
+        return self._tables_against(first_bid(self.task.graph) + self.trains.seconds) or self.trains
+
+    def _exact_plan(self) -> TablePlan:
+        """Plan tables at any cost; raise ResourceLimitError if they do not fit."""
+        task = self.task
+        plan = self._plan_tables(math.inf, self.budget)
+        if plan is None:
+            size = table_size(task.graph, order=task.order, hints=task.hints)
+            raise ResourceLimitError(
+                f"exact elimination needs a table of 2^{size.log2_entries:.0f} entries on "
+                f"{size.width + 1} variables, which does not fit {self.allowed:.3g} s and "
+                f'{self.budget.memory / 1e9:.3g} GB; use method "auto", which approximates and '
+                "reports its error, or raise time_limit and memory_limit"
+            )
+        return plan
+
+    def _opening_plan(self) -> TablePlan | None:
+        """Return a table plan so cheap that trains are not worth planning, if there is one."""
+        return self._tables_against(first_bid(self.task.graph))
+
+    def _tables_against(self, bid: float) -> TablePlan | None:
+        """Return a table plan that beats what the others will have cost, if there is one."""
+        if self.method != "auto" or self._planned_against == math.inf:
+            return None
+        if self.task.has_zeros:
+            preference = _WITH_HARD_ZEROS
+        else:
+            preference = _ON_LATTICES if not self.trains or self.trains.local else _ON_OTHER_GRAPHS
+        rival = preference * bid + self.task.sampling_seconds
+        if rival < _REPLANNING * self._planned_against:
+            return None
+        self._planned_against = rival
+        return self._plan_tables(rival, self.work)
+
+    def _plan_tables(self, rival: float, budget: Budget) -> TablePlan | None:
+        task = self.task
+        known = self.plans and self.plans.find(task)
+        if known and known.memory <= budget.memory:
+            return known
+        if self.executor is not None:  # the workers' number is unknown, so assume many
+            budget = Budget(64 * budget.remaining, budget.memory, budget.threads)
+        plan = plan_tables(
+            task.graph,
+            budget,
+            task.want,
+            order=task.order,
+            hints=task.hints,
+            rival_seconds=rival,
+            seed=task.seed,
+        )
+        if plan is not None and self.plans is not None:
+            self.plans.keep(task, plan)
+        return plan
+
+    def _run_tables(self, plan: TablePlan, budget: Budget) -> bool:
+        budget.report(f"tables of width {plan.width}")
+        estimate = sum_tables(self.task.graph, plan, self.task.want, budget, self.executor)
+        self._planned_against = math.inf
+        if estimate is not None:
+            self.found.append((estimate, plan))
+        return estimate is not None and estimate.error < math.inf
+
+    def _run_sequential(self) -> None:
+        from ttmrf.inference.sequential import run_sequential
+
+        task = self.task
+        setting = task.want, task.tol, task.max_rank
+        estimate = run_sequential(task.graph, *setting, self.budget, task.order)
+        if estimate is not None:
+            self.found.append((estimate, None))
+
+    def _contest(self) -> None:
+        # These load SciPy's BLAS, which takes longer than many a whole query.
+        from ttmrf.inference.beam import Beams
+        from ttmrf.inference.trains import Trains
+
+        task = self.task
+        self.trains = trains = Trains(task, first_bid(task.graph))
+        beams, spent = Beams(task), 0.0
+        while remaining := self.work.remaining:
+            bidders: list[Engine] = [trains] if trains.seconds < 1.5 * remaining else []
+            struggling = not bidders or (len(trains.errors) > 1 and trains.errors[-1] > 1e-2)
+            if self.method == "auto" and struggling and beams.seconds < remaining:
+                bidders.append(beams)
+            engine = min(bidders, key=lambda bidder: bidder.seconds, default=None)
+            spent += math.inf if engine is None else engine.seconds
+            plan = self._tables_against(spent)
+            if (plan is not None and self._run_tables(plan, self.work)) or engine is None:
+                return
+            estimate = engine.attempt(self.work)
+            if estimate is not None:
+                self.found.append((estimate, engine))
+                if task.error_of(self._best()[0]) <= task.tol:
+                    return
+
+    def _best(self) -> tuple[Estimate, Source]:
+        """Return the estimate with the least error, once the known bounds have been applied."""
+        lower = max(estimate.bounds[0] for estimate, _ in self.found)
+        upper = min(estimate.bounds[1] for estimate, _ in self.found)
+        if upper == -math.inf:
+            return Estimate(self.found[-1][0].method, upper, 0.0, (upper, upper)), None
+        found = self.found
+        if self.method != "auto":  # the user asked for this method's own figure
+            found = [pair for pair in found if pair[0].method != "bounds"] or found
+
+        def doubt(pair: tuple[Estimate, Source]) -> tuple[float, float]:
+            estimate = pair[0]
+            outside = max(lower - estimate.log_z, estimate.log_z - upper)
+            if outside > estimate.error or estimate.error >= upper - lower:
+                # Its error says nothing. A beam that has the best lower bound has the most weight.
+                leads = estimate.method == "beam" and estimate.bounds[0] == lower
+                return math.inf, -math.inf if leads else self.task.error_of(estimate)
+            return self.task.error_of(estimate), estimate.error
+
+        best = min(reversed(found), key=doubt)
+        estimate, trusted = best[0], doubt(best)[0] < math.inf
+        log_z = estimate.log_z
+        if self.method == "auto":
+            log_z = min(max(log_z, lower), upper)
+        error = max(log_z - lower, upper - log_z)
+        marginal_error = estimate.marginal_error
+        if trusted:
+            error = min(error, estimate.error)
+        elif not lower - estimate.error <= estimate.log_z <= upper + estimate.error:
+            marginal_error = 1.0
+        estimate = replace(estimate, log_z=log_z, error=error, bounds=(lower, upper))
+        return replace(estimate, marginal_error=marginal_error), best[1]
+
+    def _verdict(self) -> Answer:
+        task = self.task
+        if len(self.found) == 1 and self.found[0][0].error <= task.tol:
+            estimate, engine = self.found[0]
+            return Answer(estimate, task.error_of(estimate) <= task.tol, engine)
+        if not self.found or self._best()[0].error > max(_ROUGH, task.tol):
+            from ttmrf.inference.bounds import bound_log_z
+
+            self.budget.report("bounds")
+            patience = _PATIENT_BOUNDS if self.method == "auto" else _QUICK_BOUNDS
+            share = self.budget.share(min(patience, 0.9 * self.budget.remaining))
+            self.found.append((bound_log_z(task.graph, task.want, share), None))
+        estimate, engine = self._best()
+        return Answer(estimate, task.error_of(estimate) <= task.tol, engine)
+
+
+def all_bounds(graph: Graph, estimate: Estimate, budget: Budget) -> tuple[float, float]:
+    """Return bounds on log Z that also hold the estimate, computing those that it lacks."""
+    lower, upper = estimate.bounds
+    if upper - lower == math.inf:
+        from ttmrf.inference.bounds import bound_log_z
+
+        more = bound_log_z(graph, Want.LOG_Z, budget.share(_QUICK_BOUNDS)).bounds
+        lower, upper = max(lower, more[0]), min(upper, more[1])
+    return min(lower, estimate.log_z), max(upper, estimate.log_z)

@@ -1,0 +1,85 @@
+"""The log partition function."""
+
+import math
+import time
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Unpack
+
+from ttmrf._core.graph import Graph
+from ttmrf._typing import Ints
+from ttmrf.inference.controller import all_bounds
+from ttmrf.inference.estimate import Estimate, Want
+from ttmrf.inference.options import QueryOptions, raise_if_interrupted
+from ttmrf.inference.query import NO_VARIABLES, Evidence, Query
+from ttmrf.model.model import Model
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class LogPartitionResult:
+    """The natural log of the total weight, or of the probability of the evidence."""
+
+    log_z: float
+    error: float  # an estimate of |log_z - the truth|, meant to lie above it
+    converged: bool  # the error is at most tol
+    method: str  # the engine that answered: "exact", "tt", "beam", "sequential" or "bounds"
+    max_rank: int  # of any train; 0 if there was none
+    seconds: float
+    ranks: Ints | None  # at each step of the elimination
+    _unbounded: tuple[Query, Graph | None, Estimate, float] = field(repr=False)
+
+    @cached_property
+    def bounds(self) -> tuple[float, float]:
+        """Guaranteed lower and upper bounds; finite if all weights are positive.
+
+        Unless the engine gave them, they are computed on first use, in a fraction of a second.
+        """
+        query, graph, estimate, slack = self._unbounded
+        if graph is None or slack == math.inf:
+            return estimate.bounds
+        with query.options.budget() as budget:
+            lower, upper = all_bounds(graph, estimate, budget)
+            raise_if_interrupted(budget, self)
+        return lower - slack, upper + slack
+
+    def __float__(self) -> float:
+        return self.log_z
+
+    def __repr__(self) -> str:
+        state = "converged" if self.converged else "NOT converged"
+        return f"<log Z = {self.log_z:.12g} ± {self.error:.1e}, {state}, method {self.method}>"
+
+
+def log_partition(
+    model: Model, evidence: Evidence = None, **options: Unpack[QueryOptions]
+) -> LogPartitionResult:
+    """Return log Z, the log of the summed weights of the labellings that agree with the evidence.
+
+    It is -inf if none is possible. An answer that misses ``tol`` comes with an AccuracyWarning.
+
+    >>> chain = Model.from_ising([0, 0], {(0, 1): 1.0}, sign=-1)
+    >>> round(log_partition(chain).log_z, 6)  # log(4 cosh 1)
+    1.820075
+    """
+    started = time.perf_counter()
+    query = Query.checked(model, evidence, options)
+    with query.options.budget() as budget:
+        prepared = query.prepare(NO_VARIABLES, budget)
+        answer = query.answer(prepared, Want.LOG_Z, budget)
+        estimate, seconds = answer.estimate, time.perf_counter() - started
+        lacks_bounds = estimate.bounds[1] - estimate.bounds[0] == math.inf
+        graph = prepared.graph if lacks_bounds else None
+        result = LogPartitionResult(
+            float(estimate.log_z),
+            float(estimate.error),
+            bool(answer.converged),
+            estimate.method,
+            estimate.max_rank,
+            seconds,
+            estimate.ranks,
+            (query.kept(seconds), graph, estimate, prepared.error),
+        )
+        raise_if_interrupted(budget, result)
+    if not result.converged:
+        query.warn("log Z", result.error, prepared)
+    return result

@@ -1,0 +1,222 @@
+"""The marginals of variables and factors."""
+
+import time
+from collections.abc import Hashable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any, Unpack
+
+import numpy as np
+
+from ttmrf._core.budget import Budget
+from ttmrf._typing import Floats, Ints
+from ttmrf.errors import ModelError
+from ttmrf.inference.controller import Answer
+from ttmrf.inference.estimate import Want
+from ttmrf.inference.joint import joint_of
+from ttmrf.inference.options import QueryOptions, raise_if_interrupted
+from ttmrf.inference.prepare import FactorMarginals, Prepared
+from ttmrf.inference.query import Evidence, Query
+from ttmrf.model.model import Model, check_factor
+from ttmrf.model.variables import Variables
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class UnknownVariable(ModelError, KeyError):
+    """Also a KeyError, so that ``in`` and ``get`` work as on a dict."""
+
+    __str__ = ModelError.__str__
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class MarginalsResult(Mapping[Hashable, Floats]):
+    """``result[variable]`` is its probabilities, in the order of its states."""
+
+    error: float  # an estimate, on any one probability, meant to lie above the true error
+    converged: bool  # this error and that of log Z are at most tol
+    log_z: float
+    log_z_error: float
+    method: str
+    max_rank: int
+    seconds: float
+    ranks: Ints | None
+    _query: Query = field(repr=False)
+    _asked: Ints | None = field(repr=False)
+    _flat: Floats = field(repr=False)
+    _known_factors: FactorMarginals | None = field(repr=False)
+
+    __eq__, __hash__ = object.__eq__, object.__hash__
+
+    @property
+    def names(self) -> Variables:
+        """The model's variables and the names of their states."""
+        return self._query.names
+
+    @cached_property
+    def variables(self) -> tuple[Hashable, ...]:
+        """The variables whose marginals this holds."""
+        names = self.names.names
+        return tuple(names if self._asked is None else (names[i] for i in self._asked.tolist()))
+
+    @cached_property
+    def _held(self) -> frozenset[int] | None:
+        return None if self._asked is None else frozenset(self._asked.tolist())
+
+    def __getitem__(self, variable: Hashable) -> Floats:
+        try:
+            index = self.names.index(variable)
+        except ModelError as error:
+            raise UnknownVariable(*error.args) from None
+        if self._held is not None and index not in self._held:
+            raise UnknownVariable(f"variable {variable!r} was not among those asked for")
+        start = self._query.arrays.state_start
+        return self._flat[start[index] : start[index + 1]].copy()
+
+    def __iter__(self) -> Iterator[Hashable]:
+        return iter(self.variables)
+
+    def __len__(self) -> int:
+        return len(self.variables)
+
+    def factor(self, index: int) -> Floats:
+        """Return the distribution of a factor's scope, with an axis per variable.
+
+        Unless the query had ``factors=True``, the first use of this, of ``mean_energy`` or of
+        ``entropy`` runs it once more.
+        """
+        return self._factors.table(check_factor(index, self._query.arrays.n_factors)).copy()
+
+    @cached_property
+    def _factors(self) -> FactorMarginals:
+        if self._known_factors is not None:
+            return self._known_factors
+        return _answered(self._query, None, Want.FACTORS)._factors
+
+    @cached_property
+    def mean_energy(self) -> float:
+        """The expected energy, given the evidence."""
+        return self._factors.mean_energy()
+
+    @property
+    def entropy(self) -> float:
+        """The entropy of the joint distribution given the evidence, in nats."""
+        return max(self.log_z + self.mean_energy, 0.0)
+
+    def to_array(self) -> Floats:
+        """Return a row per variable, padded with zeros where one has fewer states than another."""
+        arrays = self._query.arrays
+        used = np.arange(arrays.n_states.max(initial=0)) < arrays.n_states[:, None]
+        rows = np.zeros(used.shape)
+        rows[used] = self._flat
+        return rows if self._asked is None else rows[self._asked]
+
+    def to_dataframe(self) -> "pd.DataFrame":
+        """Return a pandas table with the columns variable, state and probability."""
+        import pandas as pd
+
+        rows = [
+            (variable, state, probability)
+            for variable, marginal in self.items()
+            for state, probability in zip(self._states(variable), marginal, strict=True)
+        ]
+        frame = pd.DataFrame(rows, columns=["variable", "state", "probability"], dtype=object)
+        return frame.astype({"probability": float})
+
+    def _states(self, variable: Hashable) -> Iterable[Hashable]:
+        return self.names.states(self.names.index(variable))
+
+    def __repr__(self) -> str:
+        state = "converged" if self.converged else "NOT converged"
+        lines = [f"Marginals of {len(self)} variables ± {self.error:.1e}, {state}"]
+        for variable in self.variables[:8]:
+            pairs = list(zip(self._states(variable), self[variable], strict=True))
+            shown = "  ".join(f"{name}: {probability:.4f}" for name, probability in pairs[:6])
+            lines.append(f"  {variable}  |  {shown}{'  ...' * (len(pairs) > 6)}")
+        return "\n".join(lines + ["  ..."] * (len(self) > 8))
+
+
+def marginals(
+    model: Model,
+    evidence: Evidence = None,
+    *,
+    variables: Iterable[Hashable] | None = None,
+    factors: bool = False,
+    **options: Unpack[QueryOptions],
+) -> MarginalsResult:
+    """Return the distribution of each variable (or of ``variables``), given the evidence.
+
+    ``factors=True`` computes the factors' marginals in the same pass, and not on first use.
+    Raises ZeroProbabilityError if the evidence is impossible.
+
+    >>> chain = Model.from_ising([0, 0], {(0, 1): 1.0}, sign=-1)
+    >>> marginals(chain, {0: +1})[1].round(3).tolist()
+    [0.119, 0.881]
+    """
+    query = Query.checked(model, evidence, options)
+    asked = None if variables is None else query.indices(variables)
+    return _answered(query, asked, Want.FACTORS if factors else Want.VARIABLES)
+
+
+def _answered(query: Query, asked: Ints | None, want: Want) -> MarginalsResult:
+    started = time.perf_counter()
+    with query.options.budget() as budget:
+        prepared = query.prepare(None if want == Want.FACTORS else asked, budget)
+        rounds = prepared.rounds() if want == Want.VARIABLES else []
+        if rounds:
+            answer, flat = _in_rounds(query, rounds, budget)
+        else:
+            answer, flat = _one_round(query, prepared, want, budget)
+        estimate, kept, factors = answer.estimate, query.kept(), None
+        if estimate.marginals is not None and estimate.factor_marginals is not None:
+            ask = partial(_joint_table, kept)
+            factors = prepared.factor_marginals(estimate.marginals, estimate.factor_marginals, ask)
+        result = MarginalsResult(
+            float(estimate.marginal_error),
+            bool(answer.converged),
+            float(estimate.log_z),
+            float(estimate.error),
+            estimate.method,
+            estimate.max_rank,
+            time.perf_counter() - started,
+            estimate.ranks,
+            kept,
+            asked,
+            flat,
+            factors,
+        )
+        raise_if_interrupted(budget, result)
+    if result.error > query.options.tol:
+        query.warn("a marginal", result.error, prepared)
+    elif not result.converged:
+        query.warn("log Z", result.log_z_error, prepared)
+    return result
+
+
+def _one_round(
+    query: Query, prepared: Prepared, want: Want, budget: Budget
+) -> tuple[Answer, Floats]:
+    answer = query.answer(prepared, want, budget)
+    query.require_possible(answer)
+    assert answer.estimate.marginals is not None
+    return answer, prepared.marginals(answer.estimate.marginals)
+
+
+def _in_rounds(query: Query, rounds: list[Ints], budget: Budget) -> tuple[Answer, Floats]:
+    """Take each round's variables from a query of its own; the worst error stands for all."""
+    n_states = query.arrays.n_states
+    owner = np.repeat(np.arange(len(n_states)), n_states)
+    flat, answers = np.zeros(len(owner)), []
+    for done, needed in enumerate(rounds):
+        share = budget.share(budget.remaining * min(2 / (len(rounds) - done), 1))
+        answer, part = _one_round(query, query.prepare(needed, share), Want.VARIABLES, share)
+        np.copyto(flat, part, where=np.isin(owner, needed))
+        answers.append(answer)
+    worst = max(answer.estimate.marginal_error for answer in answers)
+    estimate = replace(answers[0].estimate, marginal_error=worst)
+    return Answer(estimate, all(answer.converged for answer in answers), None), flat
+
+
+def _joint_table(query: Query, indices: Any) -> Floats:
+    return joint_of(query, np.asarray(indices, np.int32)).table

@@ -1,0 +1,143 @@
+"""A checked question about a model, which its result can keep and ask more of."""
+
+import math
+import sys
+import warnings
+from collections.abc import Hashable, Iterable, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ttmrf._core.budget import Budget
+from ttmrf._typing import Ints
+from ttmrf.errors import AccuracyWarning, ModelError, ZeroProbabilityError
+from ttmrf.inference.controller import METHODS, Answer, Plans, solve
+from ttmrf.inference.engine import NO_RANK_LIMIT, Task
+from ttmrf.inference.estimate import Estimate, Want
+from ttmrf.inference.options import Options, QueryOptions
+from ttmrf.inference.prepare import Prepared
+from ttmrf.inference.sharing import shared_work
+from ttmrf.model.arrays import FactorArrays
+from ttmrf.model.model import Model
+from ttmrf.model.variables import Variables
+
+Evidence = Mapping[Any, Any] | None
+
+NO_VARIABLES = np.empty(0, np.int32)
+_IMPOSSIBLE = Answer(Estimate("exact", -math.inf, 0.0, (-math.inf, -math.inf)), True, None)
+
+
+@dataclass(frozen=True)
+class Query:
+    """A snapshot of the model, with the evidence and the options."""
+
+    names: Variables
+    arrays: FactorArrays
+    observed: Ints
+    options: Options
+
+    @classmethod
+    def checked(cls, model: Model, evidence: Evidence, options: QueryOptions) -> "Query":
+        """Raise ModelError if the model, the evidence or an option is not valid."""
+        if not isinstance(model, Model):
+            remedy = "; load a file with ttmrf.read" if isinstance(model, str | Path) else ""
+            raise ModelError(f"expected a ttmrf.Model, not {type(model).__name__}{remedy}")
+        checked = Options.checked(options, METHODS)
+        return cls(model.names, model.arrays, model.names.observed(evidence), checked)
+
+    def kept(self, seconds_used: float = 0.0) -> "Query":
+        """Return a copy that pickles, with so much less time for further work."""
+        limit = self.options.time_limit
+        limit = None if limit is None else max(limit - seconds_used, 0.0)
+        return replace(self, options=replace(self.options, executor=None, time_limit=limit))
+
+    def indices(self, variables: Iterable[Hashable]) -> Ints:
+        """Translate a list of variable names."""
+        if isinstance(variables, str) or not isinstance(variables, Iterable):
+            raise ModelError(f"variables must be a list: write [{variables!r}] for one")
+        return self.names.indices([variables])[0]
+
+    def prepare(self, needed: Ints | None, budget: Budget) -> Prepared:
+        """Return the graph from which the marginals of ``needed`` (None for all) can be read."""
+        return Prepared(self.arrays, self.observed, needed, False, budget.memory, budget.remaining)
+
+    def task(self, prepared: Prepared, want: Want) -> Task:
+        assert prepared.graph is not None
+        options, order = self.options, self.options.order_indices(self.names)
+        return Task(
+            prepared.graph,
+            want,
+            options.tol,
+            min(options.max_rank or NO_RANK_LIMIT, NO_RANK_LIMIT),
+            None if order is None else prepared.graph_order(order),
+            prepared.order_hints,
+            options.seed,
+        )
+
+    def answer(
+        self,
+        prepared: Prepared,
+        want: Want,
+        budget: Budget,
+        plans: Plans | None = None,
+        sampling_seconds: float = 0.0,
+    ) -> Answer:
+        """Solve the prepared graph, and add the error of its preparation."""
+        if prepared.graph is None:
+            return _IMPOSSIBLE
+        task = self.task(prepared, want)
+        if sampling_seconds:
+            task = replace(task, sampling_seconds=sampling_seconds)
+        plans = plans or shared_work.get().plans
+        answer = solve(task, self.options.method, budget, plans, self.options.executor)
+        if not prepared.error:
+            return answer
+        estimate, more = answer.estimate, prepared.error
+        bounds = (-math.inf, math.inf)
+        if more < math.inf:
+            bounds = (estimate.bounds[0] - more, estimate.bounds[1] + more)
+        estimate = replace(
+            estimate,
+            error=estimate.error + more,
+            bounds=bounds,
+            marginal_error=min(estimate.marginal_error + more, 1.0),
+        )
+        return Answer(estimate, task.error_of(estimate) <= task.tol, answer.source)
+
+    def require_possible(self, answer: Answer) -> None:
+        """Raise ZeroProbabilityError if no labelling has positive weight."""
+        if answer.estimate.log_z == -math.inf:
+            if (self.observed >= 0).any():
+                raise ZeroProbabilityError("the evidence is impossible: its probability is 0")
+            raise ZeroProbabilityError("the model gives every labelling a weight of 0")
+
+    def warn(self, subject: str, error: float, prepared: Prepared) -> None:
+        """Tell the user that an answer misses ``tol``, and what may help."""
+        options = self.options
+        if prepared.error > options.tol:
+            remedy = prepared.lowered.caveat or "a factor is only known that well"
+        elif options.method != "auto":
+            remedy = 'method "auto" may do better'
+        elif options.max_rank is not None:
+            remedy = "a higher max_rank may do better"
+        else:
+            remedy = "a higher time_limit or memory_limit may do better"
+        warn_inaccurate(f"{subject} may be off by {error:.2g}, above tol={options.tol:g}; {remedy}")
+
+
+def warn_inaccurate(message: str) -> None:
+    """Issue an AccuracyWarning at the user's call, or leave it to the batch that is running."""
+    collected = shared_work.get().warnings
+    if collected is None:
+        warnings.warn(message, AccuracyWarning, stacklevel=_depth_of_user())
+    else:
+        collected.append(message)
+
+
+def _depth_of_user() -> int:
+    depth, frame = 1, sys._getframe(1)
+    while frame.f_back and frame.f_globals["__name__"].split(".")[0] in ("ttmrf", "functools"):
+        depth, frame = depth + 1, frame.f_back
+    return depth

@@ -129,7 +129,8 @@ def _frame_rows(frame: Any, model: Model | None) -> list[Evidence]:
 def _run_here(rows: _Rows, threads: int, advance: Callable[[int], None]) -> list[Any]:
     """Run the rows on this thread for as long as they prove too quick to gain from others."""
     assert rows.budget is not None
-    n, parts, slow_rows = len(rows.models), [], 0
+    n, slow_rows = len(rows.models), 0
+    parts: list[Any] = []
     for row in range(n):
         if slow_rows >= _TRIAL_ROWS and threads > 1 and n - row > 1:
             memory = (rows.options.get("memory_limit") or default_memory_limit()) / threads

@@ -134,7 +134,7 @@ def _draw(
         states = sample_tables(graph, answer.source, n, rng, budget)
         return None if states is None else (states, np.zeros(n))
     try:
-        drawn = answer.source and answer.source.sample(n, rng, budget)
+        drawn = None if answer.source is None else answer.source.sample(n, rng, budget)
     except (MemoryError, TimeoutError, FloatingPointError):
         return None
     return drawn and (drawn[0], drawn[1] - answer.estimate.log_z)

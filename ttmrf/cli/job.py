@@ -44,8 +44,8 @@ class Job:
 
     @property
     def remaining(self) -> float:
-        """The seconds left of --time-limit, which covers starting and reading too."""
-        return max(self.arguments.time_limit - self.elapsed, 0.0)
+        """The seconds left of --time-limit, which covers reading too, but at least a tenth."""
+        return max(self.arguments.time_limit - self.elapsed, 0.1 * self.arguments.time_limit)
 
     def options(self) -> dict[str, Any]:
         """Return the keyword arguments of a query that starts now."""

@@ -54,8 +54,9 @@ def _write(report: Report, path: str, form: str) -> None:
             return
         lines: Iterable[str]
         if form == "text":
-            rows = list(report.table())
-            lines = [f"# {line}" if rows else line for line in _summary(report)] + rows
+            lines, rows = _summary(report), list(report.table())
+            if rows:  # all but the data becomes a comment, which numpy.loadtxt skips
+                lines = [f"# {line}" for line in (*lines, rows[0])] + rows[1:]
         else:
             lines = [_json(report)] if form == "json" else getattr(report, form)()
         _send(lines, lambda text: stream.write(text.encode()))

@@ -154,16 +154,16 @@ class _Reader:
 
     def _row(self, parents: list[str]) -> int:
         """Read the parents' states, up to the closing bracket; return the row's number."""
-        listed = self.text.text_until(b")", "the states of a row")
-        self._take(")")
-        while listed.count("(") > listed.count(")") and self._lookup(listed, parents) is None:
-            if len(listed) > 4096:
+        listed = ""
+        while True:
+            listed += self.text.text_until(b")", "the states of a row")
+            self.text.accept(")")
+            row = self._lookup(listed, parents)
+            if row is not None:
+                return row
+            if listed.count("(") <= listed.count(")") or len(listed) > 4096:
                 break
-            listed += ")" + self.text.text_until(b")", "the states of a row")  # as in (0-5)
-            self._take(")")
-        row = self._lookup(listed, parents)
-        if row is not None:
-            return row
+            listed += ")"  # it belongs to a name, such as (0-5)
         states = _names(listed, len(parents))
         for parent, state in zip(parents, states, strict=False):
             if len(states) == len(parents) and state not in self.states[parent]:

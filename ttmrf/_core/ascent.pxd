@@ -1,8 +1,11 @@
+from libc.float cimport DBL_EPSILON
+from libc.math cimport INFINITY
 from libc.stdint cimport int32_t
 
 from ttmrf._core.budget cimport Budget
-from ttmrf._core.min_marginals cimport Scratch
-from ttmrf._core.relaxation cimport Layout, Relaxation
+from ttmrf._core.min_marginals cimport Scratch, least_lane
+from ttmrf._core.relaxation cimport Layout, Link, Node, Relaxation
+from ttmrf._core.simd cimport lane, least, load, quad, splat, store
 
 
 cdef struct Status:  # of one variable
@@ -37,10 +40,32 @@ cdef class Ascent:
     cdef Budget budget
     cdef list arrays
     cdef Py_ssize_t n_bytes
-    cdef readonly double slack_bound, negative
+    cdef readonly double slack_bound
     cdef readonly bint whole
 
     cdef void* allocate(self, Py_ssize_t n_bytes, double fill) except NULL
     cdef int fill_unary(self, graph, const double* scale, const unsigned char* alive) except -1
     cdef void start_cliques(self) noexcept
     cdef bint advance(self, double cutoff, bint record) noexcept nogil
+
+
+cdef inline double certain(long double bound, double magnitude) noexcept nogil:
+    """Take off a bound what rounding may have added to it: a few ulps of the terms summed."""
+    return INFINITY if bound == INFINITY else <double>bound - 4 * DBL_EPSILON * magnitude
+
+
+cdef inline double gather(Dual* dual, const Node* node, int n_quads) noexcept nogil:
+    """Add up a variable's belief, and return its least entry."""
+    cdef const Link* links = dual.layout.links
+    cdef const double* values = dual.values
+    cdef Py_ssize_t i, q
+    cdef quad belief, lowest = splat(INFINITY)
+    for q in range(n_quads):
+        belief = load(values + 4 * (node.start + q))
+        for i in range(node.first_link, node[1].first_link):
+            belief += load(values + 4 * (links[i].message + q))
+        for i in range(node.first_seat, node[1].first_seat):
+            belief += load(values + 4 * (dual.layout.members[dual.layout.seats[i]].message + q))
+        store(dual.scratch.belief + 4 * q, belief)
+        lowest = least(belief, lowest)
+    return lane(least_lane(lowest), 0)

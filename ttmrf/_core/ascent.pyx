@@ -5,18 +5,15 @@ Pairs follow Kolmogorov's TRW-S (2006), with one message each; larger factors fo
 
 import numpy as np
 
-from libc.float cimport DBL_EPSILON, DBL_MAX
+from libc.float cimport DBL_MAX
 from libc.math cimport INFINITY, fabs, rint
 
 from ttmrf._core.graph cimport Graph, GraphView, address
-from ttmrf._core.min_marginals cimport Row, add_row, least_lane, min_marginal, send
-from ttmrf._core.relaxation cimport Clique, Link, Member, Node, quads_of, row_from
-from ttmrf._core.simd cimport lane, least, load, quad, splat, store, vectorised
+from ttmrf._core.min_marginals cimport Row, add_row, min_marginal, send
+from ttmrf._core.relaxation cimport Clique, Member, quads_of, row_from
+from ttmrf._core.simd cimport vectorised
 
 cdef double WORK_PER_POLL = 2e5
-
-# A sweep's error on any labelling near the bound is a few roundings of the terms that it sums.
-cdef double ROUNDING = 4 * DBL_EPSILON
 
 
 cdef struct Sweep:
@@ -38,7 +35,7 @@ cdef class Ascent:
                  Budget budget):
         cdef const Layout* layout = &relaxation.layout
         cdef Dual* dual = &self.dual
-        cdef Py_ssize_t width = 4 * layout.widest + 8
+        cdef Py_ssize_t width = 4 * max(layout.widest, layout.longest // 4 + 1) + 8
         cdef Py_ssize_t head = (64 + layout.n_nodes * sizeof(Status) + 63) & ~63
         self.relaxation, self.budget, self.arrays = relaxation, budget, []
         self.n_bytes = head + 32 * layout.n_quads
@@ -102,7 +99,6 @@ cdef class Ascent:
             bound += lowest
             negative -= (status.degree + 1) * min(lowest, 0.0)
         self.whole = whole and <double>constant == rint(<double>constant)
-        self.negative = negative - min(<double>constant, 0.0)
         self.dual.totals[0] = Totals(constant, 0.0, negative + fabs(<double>constant), 1, 0)
         self.dual.totals.bound = certain(bound + constant, g.n_factors * fabs(<double>bound)
                                          + (g.n_factors + 1) * self.dual.totals.magnitude)
@@ -203,10 +199,6 @@ cdef inline double scaled(double energy, double scale) noexcept nogil:
     return energy if energy == INFINITY else energy * scale
 
 
-cdef inline double certain(long double bound, double magnitude) noexcept nogil:
-    return INFINITY if bound == INFINITY else <double>bound - ROUNDING * magnitude
-
-
 cdef vectorised visit_all(Dual* dual, Sweep* sweep, Py_ssize_t first, Py_ssize_t end) noexcept nogil:
     """Visit a stretch of the sweep. The usual widths are constants, so that their loops unroll."""
     cdef int n_quads = dual.layout.widest if dual.layout.uniform else 0
@@ -266,23 +258,6 @@ cdef inline void visit_stretch(Dual* dual, Sweep* sweep, Py_ssize_t first, Py_ss
         bound += gain + (1.0 - share * n_ahead) * lowest
     sweep.bound = bound
     sweep.magnitude += magnitude
-
-
-cdef inline double gather(Dual* dual, const Node* node, int n_quads) noexcept nogil:
-    """Add up a variable's belief, and return its least entry."""
-    cdef const Link* links = dual.layout.links
-    cdef const double* values = dual.values
-    cdef Py_ssize_t i, q
-    cdef quad belief, lowest = splat(INFINITY)
-    for q in range(n_quads):
-        belief = load(values + 4 * (node.start + q))
-        for i in range(node.first_link, node[1].first_link):
-            belief += load(values + 4 * (links[i].message + q))
-        for i in range(node.first_seat, node[1].first_seat):
-            belief += load(values + 4 * (dual.layout.members[dual.layout.seats[i]].message + q))
-        store(dual.scratch.belief + 4 * q, belief)
-        lowest = least(belief, lowest)
-    return lane(least_lane(lowest), 0)
 
 
 cdef inline void drop_states(Dual* dual, Py_ssize_t v, double limit, int n_quads) noexcept nogil:

@@ -8,28 +8,28 @@ from libc.string cimport memcpy
 
 from ttmrf._core.ascent cimport Ascent, Totals
 from ttmrf._core.budget cimport Budget
+from ttmrf._core.crossover cimport energy_of, follow_folds
 from ttmrf._core.graph cimport address
 from ttmrf._core.min_marginals cimport add_row, least_lane, min_marginal
-from ttmrf._core.relaxation cimport Clique, Layout, Link, Member, Node, quads_of, row_from
+from ttmrf._core.relaxation cimport Clique, Layout, Link, Member, Node, entry_of, quads_of, row_from
 from ttmrf._core.simd cimport lane, least, load, quad, splat, vectorised
 from ttmrf._core.splitmix cimport random_uniform
 
 cdef int MOST_DESCENTS = 20
-cdef double COOLING_RATIO = 0.08  # the last temperature of an annealing over its first
+cdef double COOLING_RATIO = 0.2  # the last temperature of an annealing over its first
 
 
 def round_messages(Ascent ascent):
-    """Return the labelling that the messages suggest, and its energy."""
+    """Return the labelling that the messages suggest."""
     result = np.empty(ascent.dual.layout.n_nodes, np.int32)
     cdef int32_t* labels = <int32_t*>address(result)
-    cdef double energy
     with nogil:
-        energy = decode(&ascent.dual, labels)
-    return result, energy
+        choose_labels(&ascent.dual, labels)
+    return result
 
 
 def dive(Ascent ascent, double cutoff, double gap, double ratio, int n_sweeps):
-    """Return a labelling and its energy, from sweeps that drop ever more states, then are undone.
+    """Return a labelling from sweeps that drop ever more states, and are then undone.
 
     Each sweep drops the states whose slack exceeds ``gap``, which then shrinks by ``ratio``.
     Decided variables cost nothing, so this is far quicker than as many full sweeps.
@@ -50,26 +50,28 @@ def dive(Ascent ascent, double cutoff, double gap, double ratio, int n_sweeps):
     return result
 
 
-def anneal(Ascent ascent, Budget budget, int n_sweeps, uint64_t seed):
-    """Return a local minimum and its energy, from the messages' labelling and so many hot sweeps."""
-    result = round_messages(ascent)[0]
+def anneal(Ascent ascent, Budget budget, start, double heat, int n_sweeps, uint64_t seed):
+    """Return a local minimum, after so many sweeps of cooling from the labelling ``start``.
+
+    The first temperature is ``heat`` times the usual cost of changing one label.
+    """
+    result = np.array(start, np.int32)
     cdef int32_t* labels = <int32_t*>address(result)
     cdef const Dual* dual = &ascent.dual
     cdef Walk walk = Walk(0.0, seed, 0, 0.0, 0)
-    cdef double energy
     cdef int sweep
     with nogil:
+        follow_folds(dual, labels)
         descend(dual, budget, labels, &walk)
         if n_sweeps and walk.n_steps:
-            walk.temperature = 0.4 * walk.steps / walk.n_steps
+            walk.temperature = heat * walk.steps / walk.n_steps
             for sweep in range(n_sweeps):
                 if budget.spent():
                     break
                 relabel(dual, labels, &walk)
                 walk.temperature *= COOLING_RATIO ** (1.0 / n_sweeps)
             descend(dual, budget, labels, &walk)
-        energy = energy_of(dual, labels)
-    return result, energy
+    return result
 
 
 cdef struct Walk:
@@ -141,48 +143,6 @@ cdef inline void condition(const Dual* dual, Py_ssize_t v, const int32_t* labels
         entry = entry_of(layout, clique, labels, v, &stride)
         for state in range(node.n_states):
             costs[state] += clique.weight * clique.table[entry + (state - labels[v]) * stride]
-
-
-cdef inline Py_ssize_t entry_of(const Layout* layout, const Clique* clique, const int32_t* labels,
-                                Py_ssize_t v, Py_ssize_t* stride_of_v) noexcept nogil:
-    cdef Py_ssize_t axis, member, entry = 0, stride = 1
-    for axis in range(clique.order - 1, -1, -1):
-        member = layout.members[clique.first_member + axis].node
-        if member == v:
-            stride_of_v[0] = stride
-        entry += labels[member] * stride
-        stride *= (4 * quads_of(layout.nodes + member) if axis == clique.order - 1
-                   else layout.nodes[member].n_states)
-    return entry
-
-
-cdef double energy_of(const Dual* dual, const int32_t* labels) noexcept nogil:
-    cdef const Layout* layout = dual.layout
-    cdef const Node* node
-    cdef const Link* link
-    cdef const Clique* clique
-    cdef Py_ssize_t v, i, unused
-    cdef long double total = dual.totals.constant
-    cdef double energy
-    for v in range(layout.n_nodes):
-        if dual.status[v].label >= 0:
-            continue
-        node = layout.nodes + v
-        energy = dual.values[4 * <Py_ssize_t>node.start + labels[v]]
-        for i in range(node.first_link, node.middle_link):
-            link = layout.links + i
-            if dual.status[link.other].label < 0:
-                energy += link.weight * row_from(layout, link, 0, labels[v])[labels[link.other]]
-        if energy == INFINITY:  # long doubles are very slow on infinities
-            return INFINITY
-        total += energy
-    for i in range(layout.n_cliques):
-        clique = layout.cliques + i
-        energy = clique.weight * clique.table[entry_of(layout, clique, labels, -1, &unused)]
-        if energy == INFINITY:
-            return INFINITY
-        total += energy
-    return <double>total
 
 
 cdef double decode(const Dual* dual, int32_t* labels) noexcept nogil:

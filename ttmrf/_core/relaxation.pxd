@@ -66,6 +66,7 @@ cdef struct Layout:
     Py_ssize_t n_cliques
     Py_ssize_t n_quads     # of unary energies and messages together
     int widest             # the most quads of any variable
+    int longest            # the most distances in any profile
     bint uniform           # whether all have as many
     Py_ssize_t most_rows   # of any clique's table
     Py_ssize_t highest_order
@@ -104,3 +105,17 @@ cdef inline const double* row_from(const Layout* layout, const Link* link, int e
     cdef const Form* form = layout.forms + (link.form >> 1)
     end ^= link.form & 1
     return form.rows[end] + state * form.stride[end]
+
+
+cdef inline Py_ssize_t entry_of(const Layout* layout, const Clique* clique, const int32_t* labels,
+                                Py_ssize_t v, Py_ssize_t* stride_of_v) noexcept nogil:
+    """Return where the labels lie in a clique's table, and note the stride of variable v."""
+    cdef Py_ssize_t axis, member, entry = 0, stride = 1
+    for axis in range(clique.order - 1, -1, -1):
+        member = layout.members[clique.first_member + axis].node
+        if member == v:
+            stride_of_v[0] = stride
+        entry += labels[member] * stride
+        stride *= (4 * quads_of(layout.nodes + member) if axis == clique.order - 1
+                   else layout.nodes[member].n_states)
+    return entry

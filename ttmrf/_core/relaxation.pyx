@@ -127,6 +127,7 @@ cdef class Relaxation:
         cdef Py_ssize_t d
         cdef bint linear = True, quadratic = True
         self.n_forms += 1
+        self.layout.longest = max(self.layout.longest, length)
         values += length  # mirrored about here, so that every row is a slice
         for d in range(length + 4):
             values[d] = profile[min(d, length - 1)] - profile[0]

@@ -12,6 +12,7 @@ from ttmrf.inference.estimate import Want
 from ttmrf.inference.map.climbing import Climb
 from ttmrf.inference.map.problem import Problem
 from ttmrf.inference.map.ranking import Ranking
+from ttmrf.inference.map.splitting import solve_components, solve_doubtful
 from ttmrf.inference.options import Options
 from ttmrf.inference.table_plan import TablePlan, plan_tables
 from ttmrf.inference.tables import minimise_tables
@@ -24,6 +25,7 @@ _BYTES_PER_NEW_ENTRY = 64  # with the stages' copies
 _PROGRAM_ENTRIES = 10**6
 _BYTES_PER_PROGRAM_ENTRY = 2000
 _QUICKER_THAN_HIGHS = 0.1  # seconds
+_LARGE = 2000  # variables
 _BRANCHING_BYTES = 2**28
 
 
@@ -69,11 +71,21 @@ class Search:
         for pause, n_sweeps in enumerate(climb.pauses()):
             if climb.sweep_seconds > _SLOW_SWEEP and pause % 2 == 0:
                 climb.dive(20 + 2 * n_sweeps)
+            if pause >= 3:
+                self.split(climb, self.elapsed)
             if pause >= 3 and not self.done and self.fits(alive := climb.alive()):
                 remainder = self.restricted(alive)
                 if remainder is not None:
                     self.eliminate(remainder, self.plan(remainder, self.elapsed), math.inf)
         return climb
+
+    def split(self, climb: Climb, seconds: float) -> None:
+        """On a large problem, solve only where the messages leave doubt."""
+        if self.ranking.k == 1 and climb.can_copy and climb.ascent.n_undecided > _LARGE:
+            solve_doubtful(climb, self.solve_part, self.budget.share(seconds))
+
+    def solve_part(self, part: Problem, ranking: Ranking, budget: Budget) -> None:
+        Search(part, ranking, budget, self.options).run()
 
     def improve(self, climb: Climb) -> None:
         """Lower the cutoff, so that more states can be dropped."""
@@ -130,6 +142,7 @@ class Search:
             return
         self.budget.report("local search")
         climb = Climb(problem, self.ranking, self.budget)
+        next(climb.pauses(),0)
         climb.anneal(
             min(self.elapsed, self.remaining / 8), np.random.default_rng(self.options.seed)
         )

@@ -7,6 +7,7 @@ import numpy as np
 
 from libc.float cimport DBL_MAX
 from libc.math cimport INFINITY, fabs, rint
+from libc.string cimport memcpy
 
 from ttmrf._core.graph cimport Graph, GraphView, address
 from ttmrf._core.min_marginals cimport Row, add_row, min_marginal, send
@@ -36,14 +37,9 @@ cdef class Ascent:
         cdef const Layout* layout = &relaxation.layout
         cdef Dual* dual = &self.dual
         cdef Py_ssize_t width = 4 * max(layout.widest, layout.longest // 4 + 1) + 8
-        cdef Py_ssize_t head = (64 + layout.n_nodes * sizeof(Status) + 63) & ~63
         self.relaxation, self.budget, self.arrays = relaxation, budget, []
-        self.n_bytes = head + 32 * layout.n_quads
         dual.layout = layout
-        dual.totals = <Totals*>self.allocate(self.n_bytes, 0.0)
-        dual.status = <Status*>(<char*>dual.totals + 64)
-        dual.values = <double*>(<char*>dual.totals + head)
-        dual.slack = <double*>self.allocate(32 * <Py_ssize_t>layout.nodes[layout.n_nodes].start, 0.0)
+        self.allocate_state()
         dual.scratch.belief = <double*>self.allocate(8 * 10 * width, INFINITY)
         dual.scratch.offer = dual.scratch.belief + 2 * width
         dual.scratch.spare = dual.scratch.belief + 4 * width
@@ -55,6 +51,26 @@ cdef class Ascent:
         self.fill_unary(graph, <const double*>address(scale), <const unsigned char*>address(alive))
         self.start_cliques()
         self.slack_bound = dual.totals.bound
+
+    def copy(self):
+        """Return an ascent that goes on from here, with no slacks yet and the same scratch."""
+        cdef Ascent other = Ascent.__new__(Ascent)
+        other.dual, other.relaxation, other.budget = self.dual, self.relaxation, self.budget
+        other.arrays, other.whole = [self], self.whole
+        other.allocate_state()
+        memcpy(other.dual.totals, self.dual.totals, self.n_bytes)
+        return other
+
+    cdef int allocate_state(self) except -1:
+        cdef const Layout* layout = self.dual.layout
+        cdef Py_ssize_t head = (64 + layout.n_nodes * sizeof(Status) + 63) & ~63
+        self.n_bytes = head + 32 * layout.n_quads
+        self.dual.totals = <Totals*>self.allocate(self.n_bytes, 0.0)
+        self.dual.status = <Status*>(<char*>self.dual.totals + 64)
+        self.dual.values = <double*>(<char*>self.dual.totals + head)
+        self.dual.slack = <double*>self.allocate(
+            32 * <Py_ssize_t>layout.nodes[layout.n_nodes].start, 0.0)
+        return 0
 
     cdef void* allocate(self, Py_ssize_t n_bytes, double fill) except NULL:
         size = n_bytes // 8 + 9

@@ -5,7 +5,6 @@ from ttmrf._typing import Ints
 class Branching:
     bound: float
     explored: float
-    finished: bool
-    out_of_memory: bool
+    stopped: bool
     def __init__(self, ascent: Ascent, memory: int, every: bool) -> None: ...
     def run(self, budget: Budget, cutoff: float, enough: float) -> tuple[Ints, float] | None: ...

@@ -27,13 +27,9 @@ cdef struct Fork:  # a choice whose second side, without the label, is still to 
     double share
 
 
-cdef enum Outcome:
-    FOUND
-    STOPPED
-
-
 cdef class Branching:
-    """Searches below an ascent, which it takes over. It can be stopped and resumed.
+    """Searches below a copy of an ascent, in turns, until it has ``stopped``: at the end of the
+    tree, or of its memory.
 
     With ``every``, each labelling under the cutoff is reported once. Otherwise only those that
     the messages suggest are, which is enough to find the best.
@@ -47,12 +43,12 @@ cdef class Branching:
     cdef double* conflicts_of
     cdef bint every, closed, tightened
     cdef double share, closed_bound, energy
-    cdef readonly bint finished, out_of_memory
+    cdef readonly bint stopped
     cdef readonly double explored
 
     def __init__(self, Ascent ascent, long long memory, bint every):
         open_arena(&self.arena, memory)
-        self.ascent, self.every = ascent, every
+        self.ascent, self.every = ascent.copy(), every
         self.labels = np.empty(ascent.dual.layout.n_nodes, np.int32)
         self.conflicts = np.ones(ascent.dual.layout.n_nodes)
         self.label_of = <int32_t*>address(self.labels)
@@ -63,14 +59,14 @@ cdef class Branching:
         close_arena(&self.arena)
 
     def run(self, Budget budget, double cutoff, double enough):
-        """Return the next (labels, energy) below ``enough``; None once finished or stopped.
+        """Return the next (labels, energy) below ``enough``; None at the end of the turn.
 
         States are dropped by ``cutoff``, and a branch is given up once its bound is ``enough``.
         """
-        cdef Outcome outcome
+        cdef bint found
         with nogil:
-            outcome = self.search(budget, cutoff, enough)
-        return (self.labels.copy(), self.energy) if outcome == FOUND else None
+            found = self.search(budget, cutoff, enough)
+        return (self.labels.copy(), self.energy) if found else None
 
     @property
     def bound(self):
@@ -82,19 +78,19 @@ cdef class Branching:
             fork = fork.parent
         return bound if self.closed else min(bound, self.ascent.dual.totals.bound)
 
-    cdef Outcome search(self, Budget budget, double cutoff, double enough) noexcept nogil:
+    cdef bint search(self, Budget budget, double cutoff, double enough) noexcept nogil:
         cdef Dual* dual = &self.ascent.dual
         cdef Py_ssize_t variable
         while not budget.spent():
             if self.closed and not self.backtrack():
-                self.finished = True
+                self.stopped = True
                 break
             if not self.tightened:
                 if not self.tighten(cutoff, enough):
                     break
                 self.tightened = True
                 if not self.every and dual.totals.bound < enough and self.suggests_below(enough):
-                    return FOUND
+                    return True
             if dual.totals.bound >= enough:
                 self.close(dual.totals.bound)
                 continue
@@ -102,12 +98,12 @@ cdef class Branching:
             if variable < 0:
                 if self.suggests_below(enough):
                     self.close(INFINITY)
-                    return FOUND
+                    return True
                 self.close(self.energy)
             elif not self.descend(variable):
-                self.out_of_memory = True
+                self.stopped = True
                 break
-        return STOPPED
+        return False
 
     cdef bint suggests_below(self, double enough) noexcept nogil:
         self.energy = decode(&self.ascent.dual, self.label_of)

@@ -4,9 +4,8 @@ import numpy as np
 
 from libc.math cimport INFINITY, log
 from libc.stdint cimport uint64_t
-from libc.string cimport memcpy
 
-from ttmrf._core.ascent cimport Ascent, Totals
+from ttmrf._core.ascent cimport Ascent
 from ttmrf._core.budget cimport Budget
 from ttmrf._core.crossover cimport energy_of, follow_folds
 from ttmrf._core.graph cimport address
@@ -25,28 +24,6 @@ def round_messages(Ascent ascent):
     cdef int32_t* labels = <int32_t*>address(result)
     with nogil:
         choose_labels(&ascent.dual, labels)
-    return result
-
-
-def dive(Ascent ascent, double cutoff, double gap, double ratio, int n_sweeps):
-    """Return a labelling from sweeps that drop ever more states, and are then undone.
-
-    Each sweep drops the states whose slack exceeds ``gap``, which then shrinks by ``ratio``.
-    Decided variables cost nothing, so this is far quicker than as many full sweeps.
-    """
-    saved = np.empty(ascent.n_bytes, np.uint8)
-    cdef void* copy = <void*>address(saved)
-    cdef Totals* totals = ascent.dual.totals
-    cdef int sweep
-    with nogil:
-        memcpy(copy, totals, ascent.n_bytes)
-        for sweep in range(n_sweeps):
-            if totals.n_folded == ascent.dual.layout.n_nodes or totals.bound > cutoff:
-                break
-            ascent.advance(min(totals.bound + gap, cutoff), False)
-            gap *= ratio
-    result = round_messages(ascent)
-    memcpy(totals, copy, ascent.n_bytes)
     return result
 
 

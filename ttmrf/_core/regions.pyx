@@ -65,7 +65,8 @@ def cut_regions(Ascent ascent, regions, members):
 
     With those energies and the factors inside them, the regions' minima complete the bound.
     """
-    cdef Dual* dual = &ascent.dual
+    cdef Ascent spare = ascent.copy()
+    cdef Dual* dual = &spare.dual
     cdef const int32_t* region = <const int32_t*>address(regions)
     cdef const int32_t[::1] listed = members
     cdef const Node* node
@@ -73,13 +74,11 @@ def cut_regions(Ascent ascent, regions, members):
     cdef Py_ssize_t v, i, j, size = 0
     for v in range(listed.shape[0]):
         size += dual.layout.nodes[listed[v]].n_states
-    saved, result = np.empty(ascent.n_bytes, np.uint8), np.empty(size)
-    cdef void* copy = <void*>address(saved)
+    result = np.empty(size)
     cdef double* unary = <double*>address(result)
     cdef double bound
     cdef long double bases = 0.0
     with nogil:
-        memcpy(copy, dual.totals, ascent.n_bytes)
         sweep_inward(dual, region, &bound)
         for v in range(listed.shape[0]):
             node = dual.layout.nodes + listed[v]
@@ -92,7 +91,6 @@ def cut_regions(Ascent ascent, regions, members):
                 elif i < node.middle_link:  # the region's own problem will count this
                     bases += link.weight * dual.layout.forms[link.form >> 1].base
             unary += node.n_states
-        memcpy(dual.totals, copy, ascent.n_bytes)
     return <double>(bound - bases), result
 
 

@@ -1,13 +1,15 @@
 """Dual ascent with rounding: the stage that settles most models by itself."""
 
 import math
+import random
 from collections.abc import Iterator
 
 import numpy as np
 
 from ttmrf._core.budget import Budget
 from ttmrf._core.crossover import cross
-from ttmrf._core.labelling import anneal, dive, round_messages
+from ttmrf._core.expansion import expand
+from ttmrf._core.labelling import anneal, round_messages
 from ttmrf._typing import Bools, Floats, Ints
 from ttmrf.inference.map.problem import Problem
 from ttmrf.inference.map.ranking import Ranking
@@ -17,6 +19,7 @@ STAGE = "dual ascent"
 _FIRST_PAUSE = 5  # sweeps
 _STALLED = 0.85  # the share of the gap that is left after twice as many sweeps
 _DIVE_NARROWING = 20.0
+_EXPANSION_SLACK = 0.6  # of the usual margin
 _HEAT = (0.15, 0.6)
 _WORK_PER_SECOND = 2e9  # in the units of ``Relaxation.work``
 
@@ -31,7 +34,12 @@ class Climb:
         self.can_copy = 2 * self.ascent.relaxation.n_bytes < budget.memory
         self.n_sweeps = 0
         self.labels: Ints = np.empty(0, np.int32)
+        self._rng: random.Random | None = None
         ranking.raise_bound(self.ascent.bound, STAGE)
+
+    @property
+    def goes_on(self) -> bool:
+        return not self.ranking.closed and self.budget.remaining > 0
 
     def pauses(self, rounding: bool = True) -> Iterator[int]:
         """Sweep until the gap closes or stalls, pausing each time that the sweeps have doubled.
@@ -48,7 +56,7 @@ class Climb:
             ranking.raise_bound(ascent.bound, STAGE)
             if rounding and not ranking.closed:
                 self.combine(round_messages(ascent), STAGE)
-            if ranking.closed or not self.budget.remaining:
+            if not self.goes_on:
                 return
             if self.n_sweeps < pause:
                 continue
@@ -58,7 +66,7 @@ class Climb:
                 stalled = ascent.bound - last_bound <= 0.05 * (ascent.bound - first_bound)
             else:
                 stalled = gap > _STALLED * last_gap or gap <= ranking.tol
-            if stalled or ranking.closed or not self.budget.remaining:
+            if stalled or not self.goes_on:
                 return
             pause, last_gap, last_bound = 2 * self.n_sweeps, gap, ascent.bound
 
@@ -77,22 +85,44 @@ class Climb:
         margins = sorted(margin for margin in self.ascent.margins(500) if margin < math.inf)
         return margins[len(margins) // 2] if margins else 0.0
 
-    def dive(self, n_sweeps: int) -> None:
-        """Decide the surer half of the variables, then ever more of them, and undo it all."""
-        if self.can_copy:
-            gap, ratio = self.usual_margin(), _DIVE_NARROWING ** (-1 / n_sweeps)
-            self.combine(dive(self.ascent, self.ranking.cutoff, gap, ratio, n_sweeps), STAGE)
+    def expand(self) -> None:
+        """Offer each label at once to all the variables for which the messages favour it."""
+        most_slack = _EXPANSION_SLACK * self.usual_margin()
+        self.combine(expand(self.ascent, self.budget, self.labels, most_slack), "expansion")
 
-    def anneal(self, seconds: float, rng: np.random.Generator) -> None:
+    def dive(self, n_sweeps: int) -> None:
+        """On a copy, decide the surer half of the variables, then ever more of them.
+
+        Decided variables cost nothing, so this is far quicker than as many full sweeps.
+        """
+        if not self.can_copy or not self.goes_on:
+            return
+        spare, gap = self.ascent.copy(), self.usual_margin()
+        for _ in range(n_sweeps // 2):
+            spare.sweep(2, min(spare.bound + gap, self.ranking.cutoff))
+            gap *= _DIVE_NARROWING ** (-2 / n_sweeps)
+        self.combine(round_messages(spare), STAGE)
+
+    def anneal(self, seconds: float, seed: int | None) -> None:
         """Spend about so long heating and cooling the best labelling, to various depths."""
         n_sweeps = int(seconds / self.sweep_seconds)
         length = min(n_sweeps, max(math.isqrt(4 * n_sweeps), 10))
+        self._rng = self._rng or random.Random(None if seed is None else int(seed))
+        self.catch_up()
+        budget = self.budget.share(2 * seconds + 0.01)
         for _ in range(n_sweeps // length if length else 1):
-            if self.ranking.closed or not self.budget.remaining:
+            if not self.goes_on or not budget.remaining:
                 return
-            heat, seed = rng.uniform(*_HEAT), int(rng.integers(2**63))
-            labels = anneal(self.ascent, self.budget, self.labels, heat, length, seed)
-            self.combine(labels, "annealing")
+            heat, bits = self._rng.uniform(*_HEAT), self._rng.getrandbits(64)
+            self.combine(anneal(self.ascent, budget, self.labels, heat, length, bits), "annealing")
+
+    def catch_up(self) -> None:
+        """Combine with the ranking's best labelling, which another stage may have found."""
+        if len(self.ranking):
+            starts = self.problem.graph.state_start[:-1]
+            places = self.problem.places(self.ranking.best()[0][0])
+            if len(places) == len(starts):
+                self.combine((places - starts).astype(np.int32), self.ranking.found_by)
 
     def slacks(self) -> tuple[Floats, float]:
         """Return a bound, and for each state how far above it any labelling with it must lie."""

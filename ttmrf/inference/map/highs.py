@@ -25,7 +25,7 @@ class Solver:
         import highspy  # slow to import, and most models are proven without it
 
         self.program, self.found = program, list[Ints]()
-        self.bound, self.cancelled = -math.inf, False
+        self.bound, self.cancelled, self.timed_out = -math.inf, False, False
         costs, graph = program.costs, program.graph
         # A wrong-signed reduced cost misleads the bound once for each column that a labelling uses.
         slop = _PRUNING_TOLERANCE + _DUAL_TOLERANCE * (graph.n_variables + graph.n_factors)
@@ -50,6 +50,7 @@ class Solver:
         self._set(time_limit=self._highs.getRunTime() + seconds)
         self._highs.run()
         status, solution = self._highs.getModelStatus().name, self._highs.getSolution()
+        self.timed_out = status == "kTimeLimit"
         if status == "kInfeasible":
             self.bound = math.inf
         elif solution.dual_valid:

@@ -3,8 +3,11 @@
 import math
 from collections.abc import Callable
 
+import numpy as np
+
 from ttmrf._core.budget import Budget
 from ttmrf.errors import ResourceLimitError
+from ttmrf.inference.map.climbing import Climb
 from ttmrf.inference.map.problem import Problem
 from ttmrf.inference.map.ranking import Ranking
 from ttmrf.inference.map.search import Search
@@ -12,6 +15,7 @@ from ttmrf.inference.options import Options
 from ttmrf.inference.table_plan import table_size
 
 _BYTES_PER_ENTRY = 16
+_BEAM_WIDTHS = (64, 256, 1024, 4096)  # each is tried if the last improved the labellings
 
 
 def _auto(problem: Problem, ranking: Ranking, budget: Budget, options: Options) -> None:
@@ -32,6 +36,38 @@ def _exact(problem: Problem, ranking: Ranking, budget: Budget, options: Options)
         )
 
 
+def _trains(problem: Problem, ranking: Ranking, budget: Budget, options: Options) -> None:
+    search = Search(problem, ranking, budget, options)
+    plain = _plain(search)
+    if plain is None:
+        return
+    for width in _BEAM_WIDTHS:
+        before = ranking.enough
+        search.search_trains(plain, width, budget)
+        if before <= ranking.worst < math.inf:
+            break
+    _bound(plain, ranking, budget)
+
+
+def _energy_train(problem: Problem, ranking: Ranking, budget: Budget, options: Options) -> None:
+    from ttmrf.inference.energy_minimum import minimise_energy_train  # slow to import
+
+    plain = _plain(Search(problem, ranking, budget, options))
+    if plain is None:
+        return
+    states = minimise_energy_train(plain.graph, options.max_rank, budget, options.seed)
+    if states is not None:
+        states = np.atleast_2d(states)
+        ranking.offer(plain.lifted(states), plain.graph.score(states), "energy-train")
+    _bound(plain, ranking, budget)
+
+
+def _bound(problem: Problem, ranking: Ranking, budget: Budget) -> None:
+    """Give a heuristic's labelling the dual ascent's bound, and none of its labellings."""
+    for _ in Climb(problem, ranking, budget).pauses(rounding=False):
+        pass
+
+
 def _plain(search: Search) -> Problem | None:
     problem, memory = search.problem, search.budget.memory
     if not problem.fits(problem.alive, memory / _BYTES_PER_ENTRY):
@@ -45,4 +81,6 @@ def _plain(search: Search) -> Problem | None:
 METHODS: dict[str, Callable[[Problem, Ranking, Budget, Options], None]] = {
     "auto": _auto,
     "exact": _exact,
+    "tt": _trains,
+    "energy-train": _energy_train,
 }

@@ -49,7 +49,7 @@ class Program:
         self._column = (~self._flipped).cumsum() - 1 + self._flipped
         self._sign = 1.0 - 2.0 * self._flipped
         self.n_integers = int(self._column[-1]) + 1
-        self.costs: Floats = np.bincount(self._column, self._sign * unary)
+        self.costs: Floats = np.bincount(self._column, self._sign * unary).astype(float)
         self.constant += float(unary[self._flipped].sum())
 
         is_edge = (sizes == 4) & np.isfinite(np.add.reduceat(energies, graph.entry_start[:-1]))

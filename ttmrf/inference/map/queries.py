@@ -105,7 +105,7 @@ def _query(
                     "raise memory_limit"
                 ) from None
     ranking = refinement.settled()
-    result = present(_result(model, ranking, started)) if len(ranking) else None
+    result = present(_result(model, ranking, options.method, started)) if len(ranking) else None
     raise_if_interrupted(budget, result)
     if result is not None:
         return result
@@ -126,7 +126,7 @@ def _check_room(model: Model, observed: Ints, k: int, budget: Budget) -> None:
         )
 
 
-def _result(model: Model, ranking: Ranking, started: float) -> TopKResult:
+def _result(model: Model, ranking: Ranking, asked: str, started: float) -> TopKResult:
     """Score the labellings on the model itself, and allow for the stages' rounding."""
     states = ranking.best()[0][:, : model.n_variables]
     energies = model.arrays.score(states)
@@ -139,7 +139,7 @@ def _result(model: Model, ranking: Ranking, started: float) -> TopKResult:
         while last - bound > ranking.tol:
             bound = max(last - ranking.tol, math.nextafter(bound, math.inf))
     gap = last - bound if len(states) == ranking.k or ranking.closed else math.inf
-    method = ranking.bounded_by if ranking.closed else ranking.found_by
+    method = ranking.bounded_by if ranking.closed and asked == "auto" else ranking.found_by
     return TopKResult(
         states,
         energies,

@@ -1,4 +1,8 @@
-"""The chain of stages, which stops as soon as the gap closes or cannot be closed."""
+"""The chain of stages, which stops as soon as the gap closes or cannot be closed.
+
+A stage that may fail gets about as much time as has been spent so far, so no wrong guess costs
+more than a small factor.
+"""
 
 import math
 import time
@@ -9,6 +13,7 @@ from ttmrf._core.branching import Branching
 from ttmrf._core.budget import Budget
 from ttmrf._typing import Bools
 from ttmrf.inference.estimate import Want
+from ttmrf.inference.map import climbing
 from ttmrf.inference.map.climbing import Climb
 from ttmrf.inference.map.problem import Problem
 from ttmrf.inference.map.ranking import Ranking
@@ -17,16 +22,21 @@ from ttmrf.inference.options import Options
 from ttmrf.inference.table_plan import TablePlan, plan_tables
 from ttmrf.inference.tables import minimise_tables
 
-_HORIZON = 3600.0  # seconds that stages plan for when there is no time limit
-_MOMENT = 2e-3  # seconds that are not worth saving
-_SLOW_SWEEP = 1e-4  # from here on, dives find labellings sooner than sweeps do
+# Seconds.
+_HORIZON = 3600.0  # that stages plan for when there is no time limit
+_MOMENT = 0.01  # not worth saving
+_SLOW_SWEEP = 5e-5  # from here on, cuts and dives find labellings sooner than sweeps do
+_QUICKER_THAN_HIGHS = 0.1
+_BRANCHING_TRIAL = 0.3
+
+_LARGE = 2000  # undecided variables: too many to branch on, and enough to have regions
+_DENSE = 8  # factors per variable, beyond which trains and linear programmes get nowhere
 _NEW_ENTRIES = 2**24  # the most that restricting a problem may write
 _BYTES_PER_NEW_ENTRY = 64  # with the stages' copies
-_PROGRAM_ENTRIES = 10**6
+_PROGRAM_ENTRIES = 300_000
 _BYTES_PER_PROGRAM_ENTRY = 2000
-_QUICKER_THAN_HIGHS = 0.1  # seconds
-_LARGE = 2000  # variables
 _BRANCHING_BYTES = 2**28
+_BEAM_RANK = 8
 
 
 class Search:
@@ -56,7 +66,8 @@ class Search:
             return
         alive = climb.alive()
         if not self.fits(alive):
-            self.branch(Branching(climb.ascent, self.branching_bytes, self.ranking.k > 1), climb)
+            self.persevere(climb)
+            self.branch(climb, math.inf)
             return
         del climb  # its messages can be most of the memory in use
         remainder = self.restricted(alive)
@@ -64,24 +75,29 @@ class Search:
             self.finish(remainder)
 
     def climb(self) -> Climb:
-        """Ascend. A gap that closes slowly may be closed sooner by elimination."""
+        """Ascend. Once that gets slow, see at each pause if exact stages can take over."""
         self.budget.report("dual ascent")
         climb = Climb(self.problem, self.ranking, self.budget)
         self.ranking.whole = climb.ascent.whole
         for pause, n_sweeps in enumerate(climb.pauses()):
-            if climb.sweep_seconds > _SLOW_SWEEP and pause % 2 == 0:
-                climb.dive(20 + 2 * n_sweeps)
+            if climb.sweep_seconds > _SLOW_SWEEP:
+                climb.expand()
+                if pause % 4 == 3:
+                    climb.dive(n_sweeps)
             if pause >= 3:
                 self.split(climb, self.elapsed)
-            if pause >= 3 and not self.done and self.fits(alive := climb.alive()):
-                remainder = self.restricted(alive)
-                if remainder is not None:
-                    self.eliminate(remainder, self.plan(remainder, self.elapsed), math.inf)
+                if not self.done and climb.ascent.n_undecided <= _LARGE:
+                    self.shortcut(climb)
         return climb
+
+    def shortcut(self, climb: Climb) -> None:
+        alive = climb.alive()
+        if self.fits(alive) and (remainder := self.restricted(alive)):
+            self.eliminate(remainder, self.plan(remainder, self.elapsed))
 
     def split(self, climb: Climb, seconds: float) -> None:
         """On a large problem, solve only where the messages leave doubt."""
-        if self.ranking.k == 1 and climb.can_copy and climb.ascent.n_undecided > _LARGE:
+        if self.ranking.k == 1 and not self.done and climb.ascent.n_undecided > _LARGE:
             solve_doubtful(climb, self.solve_part, self.budget.share(seconds))
 
     def solve_part(self, part: Problem, ranking: Ranking, budget: Budget) -> None:
@@ -91,7 +107,8 @@ class Search:
         """Lower the cutoff, so that more states can be dropped."""
         self.budget.report("local search")
         climb.dive(20 + climb.n_sweeps)
-        climb.anneal(self.elapsed / 4, np.random.default_rng(self.options.seed))
+        climb.anneal(self.elapsed / 4, self.options.seed)
+        self.split(climb, 2 * self.elapsed)
         if self.ranking.k > 1:
             self.list_neighbours(climb)
 
@@ -102,50 +119,85 @@ class Search:
         while len(self.ranking) and not self.done:
             slacks[self.problem.places(self.ranking.best()[0][0])] = -1.0
             n_kept = self.problem.graph.n_variables + n_others
-            if n_kept >= np.count_nonzero(slacks <= self.ranking.cutoff - bound) - n_others:
+            if n_kept + n_others >= np.count_nonzero(slacks < self.ranking.cutoff - bound):
                 return
             by_slack = np.argpartition(slacks, n_kept)
             kept = np.zeros(len(slacks), bool)
             kept[by_slack[:n_kept]] = True
             core = self.problem.restricted(kept) if self.fits(kept) else None
-            plan = core and self.plan(core, max(self.elapsed, 10 * _MOMENT))
-            if core is None or plan is None:
+            outside = bound + slacks[by_slack[n_kept]] * (1 - 1e-9)
+            if not core or not self.eliminate(core, self.plan(core, self.elapsed), outside):
                 return
-            self.eliminate(core, plan, bound + slacks[by_slack[n_kept]] * (1 - 1e-9))
             n_others *= 4
 
     def finish(self, problem: Problem) -> None:
-        """Try the exact stages on what is left, each for as long as the next would take."""
-        plan = self.plan(problem, max(2 * self.elapsed, _MOMENT))
-        if self.eliminate(problem, plan, math.inf):
+        """Try the exact stages on what pruning has left, from the quickest to start."""
+        if self.eliminate(problem, self.plan(problem, 2 * self.elapsed)):
             return
         climb = Climb(problem, self.ranking, self.budget)
         for _ in climb.pauses():
             pass
-        branching = Branching(climb.ascent, self.branching_bytes, self.ranking.k > 1)
-        self.branch(branching, climb, max(self.elapsed, 10 * _MOMENT))
-        if self.done or self.eliminate(problem, self.plan(problem, _QUICKER_THAN_HIGHS), math.inf):
+        if self.ranking.k == 1 and not self.done:
+            whole = self.budget.share(self.remaining * 0.8)
+            if solve_components(climb, self.solve_part, whole):
+                return
+        graph = problem.graph
+        sparse = graph.n_factors <= _DENSE * graph.n_variables
+        self.branch(climb, max(self.elapsed, _MOMENT))
+        if self.done or self.eliminate(problem, self.plan(problem, _QUICKER_THAN_HIGHS)):
             return
-        by_program = self.suits_program(problem)
-        if not by_program or problem.graph.n_states.max() > 2:
-            self.branch(branching, climb, min(self.remaining / 10, 0.3))
-        self.explore(problem)
-        plan = None if self.done else self.plan(problem, self.remaining / 2)
-        if by_program and not self.done:
-            self.tighten(problem, math.inf if plan is None else plan.seconds / 2)
-        if not self.done and not self.eliminate(problem, plan, math.inf):
-            self.branch(branching, climb)
+        climb.anneal(min(self.elapsed, self.remaining / 10), self.options.seed)
+        if sparse:
+            self.beam(climb, 64, min(4 * self.elapsed + _MOMENT * 10, self.remaining / 3))
+        if not sparse or graph.n_states.max() > 2:
+            self.branch(climb, min(_BRANCHING_TRIAL, self.remaining / 10))
+        self.persist(climb, sparse)
 
-    def explore(self, problem: Problem) -> None:
-        """Look harder for labellings, before the stages that may take long."""
-        if self.done:
+    def persist(self, climb: Climb, sparse: bool) -> None:
+        """Give the time that is left to the stages that may need all of it."""
+        problem = climb.problem
+        plan = self.plan(problem, self.remaining / 2)
+        entries = min(_PROGRAM_ENTRIES, self.budget.memory / _BYTES_PER_PROGRAM_ENTRY)
+        if sparse and problem.graph.entry_start[-1] <= entries and not self.done:
+            from ttmrf.inference.map.tightening import Tightening  # most models never get here
+
+            seconds = 0.8 * self.remaining if plan is None else plan.seconds / 2
+            if seconds > _QUICKER_THAN_HIGHS:
+                Tightening(problem, self.ranking, self.budget.share(seconds)).run()
+        elif plan is not None:
+            self.branch(climb, plan.seconds / 2)
+        if self.done or self.eliminate(problem, plan):
             return
+        if sparse and self.ranking.found_by == "beam":
+            self.beam(climb, 1024, self.remaining / 4)
+        self.persevere(climb)
+        self.branch(climb, math.inf)
+
+    def persevere(self, climb: Climb) -> None:
+        """Anneal in ever longer rounds, while they take a noticeable share off the gap."""
         self.budget.report("local search")
-        climb = Climb(problem, self.ranking, self.budget)
-        next(climb.pauses(),0)
-        climb.anneal(
-            min(self.elapsed, self.remaining / 8), np.random.default_rng(self.options.seed)
+        ranking, seconds = self.ranking, self.elapsed / 8
+        while not self.done:
+            before = ranking.worst
+            climb.anneal(min(seconds, self.remaining / 2), self.options.seed)
+            if not before - ranking.worst > 0.03 * (before - ranking.bound):
+                return
+            seconds *= 2
+
+    def beam(self, climb: Climb, width: int, seconds: float) -> None:
+        if not self.done:
+            self.budget.report("beam search")
+            self.search_trains(climb.problem, width, self.budget.share(seconds))
+
+    def search_trains(self, problem: Problem, width: int, budget: Budget) -> None:
+        from ttmrf.inference.beam import search_beam  # brings in SciPy, which is slow to import
+
+        rank = self.options.max_rank or _BEAM_RANK
+        states = search_beam(
+            problem.graph, budget, k=self.ranking.k, width=width, max_rank=rank, order=problem.order
         )
+        if states is not None:
+            self.ranking.offer(problem.lifted(states), problem.graph.score(states), "beam")
 
     def fits(self, alive: Bools) -> bool:
         n_entries = min(_NEW_ENTRIES, self.budget.memory / _BYTES_PER_NEW_ENTRY)
@@ -155,21 +207,24 @@ class Search:
         """Return the problem on the only states that matter; None if no labelling is left."""
         remainder = self.problem.restricted(alive)
         if remainder is None:
-            self.ranking.raise_bound(math.inf, "dual ascent")
+            self.ranking.raise_bound(math.inf, climbing.STAGE)
         return remainder
 
     def plan(self, problem: Problem, seconds: float) -> TablePlan | None:
+        """Return a plan of elimination that takes at most so long, if one is needed and found."""
+        if self.ranking.closed:
+            return None
         return plan_tables(
             problem.graph,
             self.budget,
             Want.VARIABLES,
             order=problem.order,
             hints=problem.hints,
-            rival_seconds=seconds,
+            rival_seconds=max(seconds, _MOMENT / 5),
             seed=self.options.seed,
         )
 
-    def eliminate(self, problem: Problem, plan: TablePlan | None, outside: float) -> bool:
+    def eliminate(self, problem: Problem, plan: TablePlan | None, outside: float = math.inf) -> bool:
         """Solve a plain problem exactly, given a bound on the labellings that it leaves out."""
         if plan is None:
             return False
@@ -180,33 +235,22 @@ class Search:
             self.ranking.raise_bound(outside, "exact")
         return answer is not None
 
-    def suits_program(self, problem: Problem) -> bool:
-        """Whether linear programming is promising: not on large or on dense problems."""
-        graph = problem.graph
-        limit = min(_PROGRAM_ENTRIES, self.budget.memory / _BYTES_PER_PROGRAM_ENTRY)
-        return bool(graph.entry_start[-1] <= limit and graph.n_factors <= 8 * graph.n_variables)
-
-    def tighten(self, problem: Problem, seconds: float) -> None:
-        from ttmrf.inference.map.tightening import Tightening  # most models never get here
-
-        Tightening(problem, self.ranking, self.budget.share(min(seconds, self.remaining))).run()
-
-    @property
-    def branching_bytes(self) -> int:
-        memory = self.budget.memory // 2
-        return min(memory, _BRANCHING_BYTES) if self.ranking.worst < math.inf else memory
-
-    def branch(self, branching: Branching, climb: Climb, seconds: float = math.inf) -> None:
+    def branch(self, climb: Climb, seconds: float) -> None:
         """Branch for so long, or until the share of the tree that is done shows it is hopeless."""
-        self.budget.report("branching")
         ranking, budget = self.ranking, self.budget.share(seconds)
+        wanting = ranking.worst == math.inf  # then any labelling is worth all the time and memory
+        if self.done or (climb.ascent.n_undecided > _LARGE and not wanting):
+            return
+        self.budget.report("branching")
+        memory = budget.memory // 2 if wanting else min(budget.memory // 2, _BRANCHING_BYTES)
+        branching = Branching(climb.ascent, memory, ranking.k > 1)
         started, trial = time.monotonic(), self.remaining / 20
-        while budget.remaining and not ranking.closed and not branching.out_of_memory:
-            turn = budget.share(0.1)
+        while budget.remaining and not (ranking.closed or branching.stopped):
+            turn = budget.share(10 * _MOMENT)
             while found := branching.run(turn, ranking.cutoff, ranking.enough):
                 climb.offer(*found, "branching")
             ranking.raise_bound(branching.bound, "branching")
             spent = time.monotonic() - started
-            hopeless = spent > trial and spent > 10 * branching.explored * self.remaining
-            if branching.finished or (hopeless and ranking.worst < math.inf):
+            hopeless = spent > trial and spent > 30 * branching.explored * self.remaining
+            if hopeless and ranking.worst < math.inf:
                 return

@@ -27,7 +27,7 @@ _LARGEST_SHARE = 0.3  # of the undecided variables
 def solve_components(climb: Climb, solve: Solve, budget: Budget) -> bool:
     """Solve each connected component by itself; False if there is only one."""
     regions = grow_regions(climb.ascent, np.ones(len(climb.labels), bool), 0)
-    if regions.max(initial=0) == 0:
+    if regions.max(initial=0) == 0 or not climb.can_copy:
         return False
     _solve_regions(climb, regions, solve, budget)
     return True
@@ -42,15 +42,14 @@ def solve_doubtful(climb: Climb, solve: Solve, budget: Budget) -> None:
     largest = _LARGEST_SHARE * climb.ascent.n_undecided
     for radius in _RADII:
         regions = grow_regions(climb.ascent, seeds, radius)
-        if not 0 < np.count_nonzero(regions >= 0) <= largest:
+        if not 0 < np.count_nonzero(regions >= 0) <= largest or not climb.can_copy:
             return
         gap = climb.ranking.worst - climb.ranking.bound
         seeds |= _solve_regions(climb, regions, solve, budget)
-        if DEBUG: print(radius, (regions>=0).sum(), regions.max(), np.bincount(regions+1)[1:].max(), gap, climb.ranking.worst - climb.ranking.bound, budget.remaining)
         narrowed = climb.ranking.worst - climb.ranking.bound < 0.7 * gap
         if climb.ranking.closed or not budget.remaining or not narrowed:
             return
-import os; DEBUG=os.environ.get('D')
+
 
 def _solve_regions(climb: Climb, regions: Ints, solve: Solve, budget: Budget) -> Bools:
     """Return the variables whose label in their region did not fit the outside."""
@@ -60,16 +59,13 @@ def _solve_regions(climb: Climb, regions: Ints, solve: Solve, budget: Budget) ->
     bounds, labels = [outside], climb.labels.copy()
     tol, n_left = 0.5 * climb.ranking.tol / (regions.max() + 1), len(members)
     for variables, part in _parts(climb.problem, regions, members, unary):
-        if outside == math.inf or not budget.remaining:
-            bounds.append(math.inf if outside == math.inf else -math.inf)
+        if math.isinf(bounds[-1]) or climb.budget.remaining == 0:
+            bounds.append(bounds[-1] if math.isinf(bounds[-1]) else -math.inf)
             break
         # One hard region must leave time for the others.
         ranking, share = Ranking(1, tol), max(len(variables) / n_left, 0.3)
         solve(part, ranking, budget.share(share * budget.remaining))
         n_left -= len(variables)
-        if ranking.bound == math.inf:
-            bounds = [math.inf]
-            break
         bounds.append(ranking.bound)
         if len(ranking):
             labels[variables] = ranking.best()[0][0]
@@ -106,11 +102,10 @@ def _parts(
         own_unary, unary = np.split(unary, [n_states.sum()])
         scope_start, scope = _runs(graph.scope, graph.scope_start[own_factors], orders[own_factors])
         # Shared tables stay shared, and the rest of the pool stays behind.
-        starts, first, table = np.unique(
-            graph.table_start[own_factors], return_index=True, return_inverse=True
-        )
-        sizes = graph.entry_start[own_factors + 1] - graph.entry_start[own_factors]
-        table_start, energies = _runs(graph.energies, starts, sizes[first])
+        starts, table = np.unique(graph.table_start[own_factors], return_inverse=True)
+        sizes = np.zeros(len(starts), np.int64)
+        np.maximum.at(sizes, table, graph.entry_start[own_factors + 1] - graph.entry_start[own_factors])
+        table_start, energies = _runs(graph.energies, starts, sizes)
         part = Graph(n_states, own_unary, scope_start, place[scope], table_start[table], energies)
         own_pairs = replace(
             pairs,

@@ -31,9 +31,8 @@ class Tightening:
         self.pace = _Pace(ranking, budget)
 
     def run(self) -> None:
-        if len(self.program.edges):
-            self.budget.report("adding cycle inequalities")
-            self.add_cycles()
+        self.budget.report("linear programming")
+        self.add_cycles()
         if self.pace.goes_on():
             self.budget.report("integer programming")
             self.search()
@@ -52,7 +51,9 @@ class Tightening:
             solution = solver.relax(min(_SLICE_SECONDS, self.budget.remaining))
             self.ranking.raise_bound(solver.bound, "cycles")
             if solution is None:
-                continue
+                if solver.timed_out:
+                    continue
+                return
             values = solution[program.edge_columns[edges]]
             labels = program.labels(solution)
             labels[spins] = finder.sides(values)[spins]

@@ -3,17 +3,23 @@
 import numpy as np
 import pytest
 
-from tests.map_models import mixed_model
+from tests.map_models import mixed_model, segmentation
 from tests.reference import Enumeration
-from ttmrf import Model, factors
+from ttmrf import Model, factors, solve_map
 from ttmrf._core.branching import Branching
 from ttmrf._core.budget import Budget
+from ttmrf._core.crossover import cross
 from ttmrf._core.cycles import CycleFinder
-from ttmrf._core.labelling import anneal, dive, round_messages
+from ttmrf._core.expansion import expand
+from ttmrf._core.labelling import anneal, round_messages
+from ttmrf._core.regions import grow_regions
 from ttmrf.inference.map.climbing import Climb
 from ttmrf.inference.map.problem import Problem, split_pairs
 from ttmrf.inference.map.ranking import Ranking
+from ttmrf.inference.map.search import Search
+from ttmrf.inference.map.splitting import solve_regions
 from ttmrf.inference.map.tightening import Tightening
+from ttmrf.inference.options import Options
 from ttmrf.model.lowering.lowered import Lowered
 
 
@@ -53,16 +59,58 @@ def test_bounds_rise_and_no_slack_overstates(room):
                 assert (ascent.slack_bound + ascent.slacks()[kept] <= by_state[kept] + 1e-11).all()
 
 
-def test_labellings_come_with_their_true_energy():
+def test_crossing_beats_both_parents_and_reports_the_true_energy():
+    n_better = 0
     for seed in range(100):
-        model = mixed_model(seed)
+        model = mixed_model(seed) if seed % 4 else segmentation(6, 6, 3, seed)
         ascent = problem_of(model).ascent(Budget())
         ascent.sweep(3 + seed % 2, np.inf)
-        bound, rounded = ascent.bound, round_messages(ascent)
-        dived = dive(ascent, np.inf, 1.0, 0.7, 10)
-        assert ascent.bound == bound and (round_messages(ascent)[0] == rounded[0]).all()
-        for labels, energy in (rounded, dived, anneal(ascent, Budget(), 20, seed)):
-            assert energy == np.inf or energy == pytest.approx(model.energy(labels))
+        kept = np.random.default_rng(seed).integers(model.n_states).astype(np.int32)
+        offered = anneal(ascent, Budget(), round_messages(ascent), 0.5, 20, seed)
+        if seed % 4 == 0:
+            kept[:12], kept[12:24], offered[:12] = offered[:12], offered[12:24], kept[:12].copy()
+        parents = model.energies([kept, offered]).min()
+        energy = cross(ascent, kept, offered)
+        assert energy <= parents + 1e-9
+        assert energy == np.inf or energy == pytest.approx(model.energy(kept))
+        n_better += energy < parents - 1e-9
+    assert n_better >= 20
+
+
+def test_expansion_solves_an_attractive_binary_grid_and_never_does_harm():
+    for seed in range(30):
+        rng = np.random.default_rng(seed)
+        weights = rng.integers(0, 4, (12, 11)), rng.integers(0, 4, (11, 12))
+        attractive = Model.from_grid(3 * rng.normal(size=(12, 12, 2)), factors.Potts(1), weights)
+        for model in (attractive, mixed_model(seed)):
+            start = rng.integers(model.n_states)
+            labels = expand(problem_of(model).ascent(Budget()), Budget(), start, np.inf)
+            assert model.energy(labels) <= model.energy(start) + 1e-9
+            if model is attractive:
+                assert model.energy(labels) == pytest.approx(
+                    solve_map(model, method="exact").energy
+                )
+
+
+def test_any_regions_give_a_bound_and_all_of_them_the_optimum():
+    def solve(part, ranking, budget):
+        Search(part, ranking, budget, Options(tol=ranking.tol)).run()
+
+    for seed in range(120):
+        rng = np.random.default_rng(seed)
+        pairwise = [factors.Potts(0.5, 1.0), 2.5 - np.eye(3), rng.normal(size=(3, 3))][seed % 3]
+        grid = Model.from_grid(rng.normal(size=(3, 3, 3)), pairwise)
+        model = grid if seed % 2 else mixed_model(seed)
+        least, ranking = Enumeration(model).energies.min(), Ranking(1, 1e-6)
+        climb = Climb(problem_of(model), ranking, Budget())
+        climb.ascent.sweep(1 + seed % 4, least + 2)
+        climb.combine(round_messages(climb.ascent), "")
+        for share in (0.3, 0.7, 1.0):
+            regions = grow_regions(climb.ascent, rng.random(model.n_variables) < share, 0)
+            if regions.max() >= 0 and least < np.inf:
+                solve_regions(climb, regions, solve, Budget())
+                assert ranking.bound <= least + 1e-11
+                assert share < 1 or (ranking.closed and ranking.least == pytest.approx(least))
 
 
 @pytest.mark.parametrize("sign", [1, -1])
@@ -106,7 +154,7 @@ def branched(model, k):
         climb.offer(*found, "branching")
         ranking.raise_bound(branching.bound, "branching")
     ranking.raise_bound(branching.bound, "branching")
-    assert branching.finished and branching.explored == pytest.approx(1)
+    assert branching.stopped and branching.explored == pytest.approx(1)
     return ranking
 
 

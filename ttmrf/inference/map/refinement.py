@@ -83,7 +83,12 @@ class Refinement:
     def _lower(self, exact_at: Ints) -> tuple[Problem, Lowered]:
         rest, pairs = split_pairs(self.arrays)
         lowered = Lowered(
-            rest, self.observed, minimising=True, exact_at=exact_at, memory=self.budget.memory, seconds=self.budget.remaining
+            rest,
+            self.observed,
+            minimising=True,
+            exact_at=exact_at,
+            memory=self.budget.memory,
+            seconds=self.budget.remaining,
         )
         order = None if self.order is None else lowered.extended_order(self.order)
         problem = Problem(

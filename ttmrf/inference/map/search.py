@@ -224,7 +224,9 @@ class Search:
             seed=self.options.seed,
         )
 
-    def eliminate(self, problem: Problem, plan: TablePlan | None, outside: float = math.inf) -> bool:
+    def eliminate(
+        self, problem: Problem, plan: TablePlan | None, outside: float = math.inf
+    ) -> bool:
         """Solve a plain problem exactly, given a bound on the labellings that it leaves out."""
         if plan is None:
             return False

@@ -29,7 +29,7 @@ def solve_components(climb: Climb, solve: Solve, budget: Budget) -> bool:
     regions = grow_regions(climb.ascent, np.ones(len(climb.labels), bool), 0)
     if regions.max(initial=0) == 0 or not climb.can_copy:
         return False
-    _solve_regions(climb, regions, solve, budget)
+    solve_regions(climb, regions, solve, budget)
     return True
 
 
@@ -45,22 +45,24 @@ def solve_doubtful(climb: Climb, solve: Solve, budget: Budget) -> None:
         if not 0 < np.count_nonzero(regions >= 0) <= largest or not climb.can_copy:
             return
         gap = climb.ranking.worst - climb.ranking.bound
-        seeds |= _solve_regions(climb, regions, solve, budget)
+        seeds |= solve_regions(climb, regions, solve, budget)
         narrowed = climb.ranking.worst - climb.ranking.bound < 0.7 * gap
         if climb.ranking.closed or not budget.remaining or not narrowed:
             return
 
 
-def _solve_regions(climb: Climb, regions: Ints, solve: Solve, budget: Budget) -> Bools:
-    """Return the variables whose label in their region did not fit the outside."""
+def solve_regions(climb: Climb, regions: Ints, solve: Solve, budget: Budget) -> Bools:
+    """Solve the numbered regions; flag the variables whose label there did not fit the outside."""
     members = np.flatnonzero(regions >= 0).astype(np.int32)
     members = members[regions[members].argsort(kind="stable")]
     outside, unary = cut_regions(climb.ascent, regions, members)
     bounds, labels = [outside], climb.labels.copy()
     tol, n_left = 0.5 * climb.ranking.tol / (regions.max() + 1), len(members)
     for variables, part in _parts(climb.problem, regions, members, unary):
-        if math.isinf(bounds[-1]) or climb.budget.remaining == 0:
-            bounds.append(bounds[-1] if math.isinf(bounds[-1]) else -math.inf)
+        if bounds[-1] == math.inf:
+            break
+        if not budget.remaining:
+            bounds.append(-math.inf)
             break
         # One hard region must leave time for the others.
         ranking, share = Ranking(1, tol), max(len(variables) / n_left, 0.3)
@@ -104,7 +106,9 @@ def _parts(
         # Shared tables stay shared, and the rest of the pool stays behind.
         starts, table = np.unique(graph.table_start[own_factors], return_inverse=True)
         sizes = np.zeros(len(starts), np.int64)
-        np.maximum.at(sizes, table, graph.entry_start[own_factors + 1] - graph.entry_start[own_factors])
+        np.maximum.at(
+            sizes, table, graph.entry_start[own_factors + 1] - graph.entry_start[own_factors]
+        )
         table_start, energies = _runs(graph.energies, starts, sizes)
         part = Graph(n_states, own_unary, scope_start, place[scope], table_start[table], energies)
         own_pairs = replace(

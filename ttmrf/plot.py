@@ -18,7 +18,7 @@ from ttmrf.errors import ModelError
 from ttmrf.model.layout import grid_shape
 from ttmrf.model.model import Model
 
-_MOST_BARS = 80
+_MOST_BARS = 120
 _MOST_COLOURS = 10  # more labels than this are shown as a scale
 _CHARACTERS_ACROSS = 80
 
@@ -33,7 +33,7 @@ def marginals(
 ) -> Any:
     """Draw the result of ``ttmrf.marginals``: as a picture on a grid, and otherwise as bars.
 
-    Beyond 80 variables the bars give way to a column of colours for each variable.
+    Beyond 120 variables the bars give way to a column of colours for each variable.
     """
     chosen = list(result.variables if variables is None else variables)
     rows = [result[name] for name in chosen]
@@ -42,7 +42,9 @@ def marginals(
     table = np.zeros((len(rows), max(map(len, rows))))
     for line, row in zip(table, rows, strict=True):
         line[: len(row)] = row
-    shape = grid_shape(model, shape) if tuple(chosen) == model.variables else None
+    # Named variables that happen to be joined like a small grid are better known by their names.
+    is_picture = shape is not None or isinstance(model.names.names, range)
+    shape = grid_shape(model, shape) if is_picture and tuple(chosen) == model.variables else None
     if shape is not None:
         return _on_grid(table.reshape(*shape, -1), _labels(model), _axes(ax))
     if len(chosen) <= _MOST_BARS:
@@ -78,10 +80,11 @@ def labelling(
 
 
 def ranks(result: Any, *, ax: Any = None) -> Any:
-    """Draw the largest rank of the message at each step of the sweep, from ``result.ranks``."""
-    ax, values = _axes(ax, 3), np.asarray(result.ranks)
+    """Draw the rank at each step of the sweep, from ``result.ranks``."""
+    ax, values = _axes(ax, 3), np.asarray([] if result.ranks is None else result.ranks)
     if values.any():
-        ax.step(np.arange(len(values)), values, where="mid")
+        ax.fill_between(np.arange(len(values)), values, step="mid", linewidth=0)
+        ax.margins(x=0)
         ax.set_ylim(0, 1.1 * values.max())
     else:
         note = f"No trains were needed: the method was {result.method}."

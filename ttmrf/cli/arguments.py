@@ -34,7 +34,7 @@ _QUERIES = {
         "independent samples, as CSV",
         ".csv or .json",
         "the first sample of a grid",
-        "auto (default), tt or exact",
+        _SUM_METHODS,
     ),
 }
 _STATUSES = (
@@ -101,7 +101,11 @@ def _add_query(command: argparse.ArgumentParser, outputs: str, picture: str) -> 
 def _add_options(command: argparse.ArgumentParser, methods: str) -> None:
     add = command.add_argument_group("accuracy and resources").add_argument
     add("--method", help=methods)
-    add("--tol", type=float, help="absolute, on log Z, a probability or an energy (1e-6)")
+    add(
+        "--tol",
+        type=float,
+        help="absolute, on log Z, a probability or an energy (1e-6; to sample, 1e-4)",
+    )
     add("--max-rank", type=_positive, metavar="R", help="the largest rank of a train")
     add("--time-limit", type=_seconds, default=60.0, metavar="SECONDS", help="inf for none (60)")
     add("--memory-limit", type=_size, metavar="BYTES", help="such as 4G (half of what is free)")

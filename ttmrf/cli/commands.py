@@ -2,6 +2,7 @@
 
 from argparse import Namespace
 from collections.abc import Callable
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -53,7 +54,9 @@ def _logz(job: Job) -> reports.Report:
 
 def _marginals(job: Job) -> reports.Report:
     chosen = job.arguments.variables and [job.variable(name) for name in job.arguments.variables]
-    return reports.Marginals(job, _ask(ttmrf.marginals, job, variables=chosen))
+    # JSON has the entropy too, which is cheapest when the same pass finds the factors' marginals.
+    factors = chosen is None and destinations.wants_json(job.arguments)
+    return reports.Marginals(job, _ask(ttmrf.marginals, job, variables=chosen, factors=factors))
 
 
 def _map(job: Job) -> reports.Report:
@@ -87,7 +90,13 @@ def _size(model: Model) -> reports.Report:
 
 
 def _info(job: Job) -> reports.Report:
-    return _size(job.model)
+    size = _size(job.model)
+    plan = ttmrf.plan(job.model, job.evidence, **job.options())
+    observed = {"observed": str(len(job.evidence))} if job.evidence else {}
+    return reports.Report(
+        size.summary | observed | {"plan": str(plan)},
+        size.fields() | {"n_observed": len(job.evidence), "plan": asdict(plan)},
+    )
 
 
 def _convert(job: Job) -> reports.Report:

@@ -39,6 +39,10 @@ def output_form(arguments: Namespace) -> str:
     return form
 
 
+def wants_json(arguments: Namespace) -> bool:
+    return arguments.json or (arguments.output is not None and output_form(arguments) == "json")
+
+
 def check(arguments: Namespace) -> None:
     """Raise an error for any file that could not, or should not, be written."""
     target = getattr(arguments, "target", None)

@@ -3,12 +3,12 @@
 import time
 from argparse import Namespace
 from collections.abc import Hashable, Sequence
-from dataclasses import fields
 from typing import Any
 
 from ttmrf.errors import ModelError
-from ttmrf.inference.options import Options
 from ttmrf.io import files
+
+_OPTIONS = ("method", "tol", "max_rank", "memory_limit", "threads", "order", "seed", "progress")
 
 
 class Job:
@@ -49,7 +49,7 @@ class Job:
 
     def options(self) -> dict[str, Any]:
         """Return the keyword arguments of a query that starts now."""
-        given = {field.name: getattr(self.arguments, field.name) for field in fields(Options)}
+        given = {name: getattr(self.arguments, name) for name in _OPTIONS}
         given["order"] = given["order"] and [self.variable(name) for name in given["order"]]
         given["time_limit"] = self.remaining
         return {name: value for name, value in given.items() if value is not None}

@@ -85,14 +85,15 @@ def _draw(report: Report, path: str) -> None:
 def _json(report: Report) -> str:
     import json
 
-    fields = {name: _plain(value) for name, value in report.fields().items()}
-    return json.dumps(fields, allow_nan=False)
+    return json.dumps(_plain(report.fields()), allow_nan=False)
 
 
 def _plain(value: Any) -> Any:
     """Spell out infinities, which JSON lacks. Lists are taken to be plain already."""
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist() if np.isfinite(value).all() or not value.ndim else tuple(value)
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
     if isinstance(value, tuple):
         return list(map(_plain, value))
     return str(value) if isinstance(value, float) and math.isinf(value) else value

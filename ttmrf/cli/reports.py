@@ -1,6 +1,7 @@
 """Each command's answer, in every form in which it can be shown."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from typing import IO, Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import ttmrf
 from ttmrf._typing import Ints
 from ttmrf.cli.job import Job
 from ttmrf.cli.status import ANSWERED, SHORT_OF_TOLERANCE
+from ttmrf.errors import ResourceLimitError
 from ttmrf.io import results
 
 
@@ -92,10 +94,14 @@ class Marginals(_Sum):
     def _summary(self) -> dict[str, str]:
         self.indices = [self.names.index(name) for name in self.result.variables]
         self.rows = [self.result[name].tolist() for name in self.result.variables]
-        return {"log Z": f"{self.result.log_z:.15g}"} | self._accuracy()
+        log_z = f"{self.result.log_z:.15g} (error {self.result.log_z_error:.2g})"
+        return {"log Z": log_z} | self._accuracy()
 
     def fields(self) -> dict[str, Any]:
-        own = self._own("error", "converged", "log_z", "entropy", "mean_energy", "method")
+        own = self._own("error", "converged", "log_z", "log_z_error", "max_rank", "method")
+        if self.job.arguments.variables is None:
+            with suppress(ResourceLimitError):  # a huge factor's marginal may be out of reach
+                own |= self._own("entropy", "mean_energy")
         return {"marginals": self.rows} | self._names(self.indices) | own
 
     def table(self) -> Iterator[str]:
@@ -191,11 +197,11 @@ class TopK(Map):
 class Samples(_Answer):
     def _summary(self) -> dict[str, str]:
         count, effective = len(self.result.states), self.result.effective_size
-        self.status = ANSWERED if effective >= 0.99 * count else SHORT_OF_TOLERANCE
+        self.status = ANSWERED if self.result.converged else SHORT_OF_TOLERANCE
         return {"samples": f"{count}", "effective size": f"{effective:.1f}"}
 
     def fields(self) -> dict[str, Any]:
-        own = self._own("effective_size", "states", "log_weights")
+        own = self._own("effective_size", "converged", "method", "states", "log_weights")
         return self._names(range(len(self.names))) | own
 
     def csv(self) -> Iterable[str]:

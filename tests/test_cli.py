@@ -1,0 +1,218 @@
+import csv
+import io
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import ttmrf
+from tests.file_cases import BIF, UAI, assert_same_energies
+from tests.reference import Enumeration
+from ttmrf.cli import main
+
+ROOT = Path(__file__).parents[1]
+SEEN = "bakery.bif --evidence bakery.evid"
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    """Run a command beside copies of the bundled models; check its status; return its output."""
+    shutil.copytree(ROOT / "data", tmp_path, dirs_exist_ok=True)
+    (tmp_path / "tiny.bif").write_text(BIF)
+    (tmp_path / "tiny.uai").write_text(UAI)
+    monkeypatch.chdir(tmp_path)
+
+    def run(command, status=0):
+        found, (out, err) = main(command.split()), capsys.readouterr()
+        assert found == status, err
+        if status in (1, 2, 130):
+            assert out == "" and err.count("\n") == 1 and "a fault in" not in err
+            return err
+        return json.loads(out, parse_constant=pytest.fail) if "--json" in command else out
+
+    return run
+
+
+@pytest.fixture(scope="module")
+def exact():
+    return Enumeration(ttmrf.read(ROOT / "data/bakery.bif"), {"Loaf": "dense", "Crust": "pale"})
+
+
+def rows_of(text):
+    return list(csv.reader(io.StringIO(text)))
+
+
+def test_logz(run, exact):
+    answer = run(f"logz {SEEN} --json --output out.PR")
+    assert answer["log_z"] == pytest.approx(exact.log_z) and answer["converged"] is True
+    assert answer["bounds"][0] <= answer["log_z"] <= answer["bounds"][1]
+    assert {"error", "max_rank", "method"} <= set(answer)
+    task, value = Path("out.PR").read_text().split()
+    assert (task, float(value)) == ("PR", pytest.approx(exact.log_z / np.log(10)))
+    assert f"{exact.log_z:.12f}"[:-2] in run(f"logz {SEEN}")
+
+
+def test_marginals(run, exact):
+    answer, expected = run(f"marginals {SEEN} --json -o out.MAR"), exact.marginals()
+    assert_allclose(np.concatenate(answer["marginals"]), np.concatenate(expected))
+    assert (answer["variables"][0], answer["state_names"][0]) == ("Yeast", ["fresh", "stale"])
+    task, *numbers = Path("out.MAR").read_text().split()
+    assert task == "MAR"
+    assert_allclose(np.array(numbers, float), np.hstack([8, *(np.r_[len(p), p] for p in expected)]))
+    assert f"stale: {expected[0][1]:.6g}" in run(f"marginals {SEEN}")
+    run(f"marginals {SEEN} --variables Oven,Yeast -o out.csv")
+    rows = rows_of(Path("out.csv").read_text())
+    assert [row[:2] for row in rows[2:4]] == [["Oven", "weak"], ["Yeast", "fresh"]]
+    assert float(rows[3][2]) == pytest.approx(expected[0][0])
+
+
+def test_map(run, exact):
+    best = [int(i) for i in np.unravel_index(exact.energies.argmin(), exact.energies.shape)]
+    answer = run(f"map {SEEN} --json")
+    assert (answer["state"], answer["assignment"]) == (best, exact.model.decode(best))
+    assert answer["energy"] == pytest.approx(exact.energies.min()) and answer["optimal"] is True
+    for extension in ("MPE", "h5", "json", "txt", "csv"):
+        assert "(optimal)" in run(f"map {SEEN} --output out.{extension}")
+    assert Path("out.MPE").read_text().split() == ["MPE", "8", *map(str, best)]
+    with h5py.File("out.h5") as file:
+        assert (file["states"].dtype, file["states"][:].tolist()) == (np.uint64, best)
+    assert json.loads(Path("out.json").read_text())["state"] == best
+    lines = Path("out.txt").read_text().splitlines()
+    assert dict(line.split() for line in lines if line[0] != "#") == answer["assignment"]
+    assert dict(zip(*rows_of(Path("out.csv").read_text()), strict=True))["Loaf"] == "dense"
+
+
+def test_top_k(run, exact):
+    answer = run(f"map {SEEN} --top 4 --json")
+    assert_allclose(answer["energies"], np.sort(exact.energies, axis=None)[:4])
+    assert_allclose(exact.model.energies(answer["states"]), answer["energies"])
+    assert run(f"map {SEEN} --top 4").splitlines()[-2].split() == ["Crust"] + ["pale"] * 4
+
+
+def test_samples_are_csv_in_which_names_stay_text(run):
+    Path("odd.bif").write_text(BIF.replace("yes", '"=1+1"').replace("Asy/Patch", "-1"))
+    text = run("sample odd.bif -n 300 --seed 1")
+    header, *rows = rows_of(text)
+    assert (header, len(rows)) == (["météo", "b", "c"], 300)
+    assert [set(column) for column in zip(*rows, strict=True)] == [
+        {"None", ">=7.5"},
+        {"1", "0", "-1"},
+        {"'=1+1", "no"},
+    ]
+    assert '"1"' in text and text == run("sample odd.bif -n 300 --seed 1")
+    assert text != run("sample odd.bif -n 300")
+    assert rows_of(run("sample triangle.fg -n 1 --weights"))[0] == ["10", "20", "30", "log_weight"]
+    assert np.shape(run("sample triangle.fg -n 5 --json")["states"]) == (5, 3)
+
+
+def test_observations_go_by_name(run):
+    answer = run("marginals tiny.bif --observe météo=>=7.5 --observe b=1 --json")
+    assert_allclose(answer["marginals"][2], [0.4, 0.6])
+    assert run("map triangle.fg --observe 20=1 --order 30,10,20 --json")["assignment"]["20"] == 1
+
+
+def test_info_and_convert(run):
+    answer = run("info segmentation-32x48.h5 --json")
+    assert (answer["n_variables"], answer["max_states"]) == (1536, 3)
+    assert {"seconds", "memory"} <= set(answer["plan"])
+    assert " MB" in run("info spin-glass-32x32.uai.gz --memory-limit 2G --threads 1")
+    assert "names" in run("convert bakery.bif out.h5")
+    assert_same_energies(ttmrf.read("out.h5"), ttmrf.read("bakery.bif"))
+
+
+def test_plots(run):
+    pytest.importorskip("matplotlib")
+    run("map segmentation-32x48.h5 --plot out.PNG")
+    assert Path("out.PNG").read_bytes().startswith(b"\x89PNG")
+    for command in ("marginals bakery.bif", "logz bakery.bif", "sample bakery.bif --grid 2x4"):
+        run(f"{command} --plot out.svg")
+        assert "<svg" in Path("out.svg").read_text()
+        os.unlink("out.svg")
+    assert "--grid" in run("map bakery.bif --plot out.png", 2)
+
+
+def test_impossible_evidence(run):
+    impossible = "tiny.uai --observe 0=1 --observe 1=1"
+    assert run(f"logz {impossible} --json")["log_z"] == "-inf"
+    for command in ("marginals", "map", "sample"):
+        run(f"{command} {impossible}", 1)
+
+
+def test_limits(run):
+    glass = "spin-glass-32x32.uai.gz"
+    run(f"logz {glass} --method exact --memory-limit 50M", 1)
+    text = run(f"logz {glass} --method tt --max-rank 1", 3)
+    assert "NOT converged" in text and "bounds" in text
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("", "required"),
+        ("logz missing.uai", "missing.uai: No such file"),
+        ("logz missing.h5", "missing.h5: No such file"),
+        ("logz README.md", "extension"),
+        ("logz bakery.bif --evidence tiny.uai", "tiny.uai: line 1"),
+        ("logz bakery.bif --observe Loaf", "NAME=STATE"),
+        ("logz bakery.bif --observe Cake=1", "unknown variable 'Cake'"),
+        ("logz bakery.bif --observe Loaf=0", "choose one of 'dense'"),
+        ("logz tiny.uai --observe 0=-1", "no state '-1'"),
+        (f"logz {SEEN} --observe Loaf=airy", "both 'dense' and 'airy'"),
+        ("logz bakery.bif --tol nan", "tol must be"),
+        ("logz bakery.bif --time-limit -1", "--time-limit"),
+        ("logz bakery.bif --memory-limit lots", "such as 500M"),
+        ("logz bakery.bif --method guess", "method must be"),
+        ("logz bakery.bif --group gm", "one model"),
+        ("logz missing.uai --output out.h5", "logz writes"),
+        ("logz missing.uai --output nowhere/out.json", "nowhere/out.json: No such"),
+        ("map missing.uai --top 2 --output out.h5", "one labelling"),
+        ("map missing.uai --plot out.xyz", "--plot"),
+        ("map segmentation-32x48.h5 --output ./segmentation-32x48.h5", "would replace"),
+        ("convert tiny.uai tiny.uai", "would replace"),
+        ("convert tiny.uai out.bif", "Bayesian network"),
+    ],
+)
+def test_bad_input_is_one_line_and_writes_nothing(run, command, message):
+    before = {path: path.read_bytes() for path in Path().iterdir() if path.is_file()}
+    assert message in run(command, 2)
+    assert before == {path: path.read_bytes() for path in Path().iterdir() if path.is_file()}
+
+
+def test_ctrl_c_prints_the_best_answer_so_far(run, monkeypatch):
+    interruption, best = KeyboardInterrupt(), ttmrf.solve_map(ttmrf.read("triangle.fg"))
+
+    def interrupted(*arguments, **options):
+        raise interruption
+
+    monkeypatch.setattr(ttmrf, "solve_map", interrupted)
+    run("map triangle.fg", 128 + signal.SIGINT)
+    interruption.result = best
+    assert run("map triangle.fg --json")["energy"] == best.energy
+
+
+def python(*arguments, **streams):
+    streams = {"stdout": subprocess.PIPE} | streams
+    return subprocess.run([sys.executable, *arguments], cwd=ROOT, stderr=subprocess.PIPE, **streams)
+
+
+def test_a_closed_pipe_ends_the_program_quietly():
+    reader, writer = os.pipe()
+    os.close(reader)
+    done = python("-m", "ttmrf", "logz", "data/triangle.fg", stdout=writer)
+    os.close(writer)
+    assert (done.returncode, done.stderr) == (141, b"")
+
+
+def test_start_up_imports_only_what_it_uses():
+    done = python("-X", "importtime", "-m", "ttmrf", "logz", "data/triangle.fg")
+    imported = {line.split("|")[-1].strip() for line in done.stderr.decode().splitlines()}
+    assert done.returncode == 0 and "numpy" in imported
+    assert not imported & {"h5py", "highspy", "matplotlib", "pandas", "scipy.sparse", "tqdm"}

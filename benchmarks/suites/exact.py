@@ -76,7 +76,7 @@ def chain_row(length: int, seed: int) -> Row:
 
 
 def pyagrum_rows(kind: str, slow_too: bool = False) -> Iterator[Row]:
-    """Yield a row for each "bif" or "uai" model that pyAgrum can solve, and their geometric mean."""
+    """Yield a row for each "bif" or "uai" model that pyAgrum solves, and their geometric mean."""
     limit = PEER_TIMEOUT if slow_too else QUICK_SECONDS
     chosen = [case for case in cases(kind) if (stored_seconds(case) or np.inf) <= limit]
     compared = []

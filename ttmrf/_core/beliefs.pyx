@@ -254,7 +254,8 @@ cdef class Propagation(Beliefs):
             return None
         self.arrays = (np.empty(g.entry_start[g.n_factors]), graph.unary.copy(),
                        np.zeros(n_messages), np.empty(len(graph.unary)))
-        self.weights, self.totals = <double*>address(self.arrays[0]), <double*>address(self.arrays[1])
+        self.weights = <double*>address(self.arrays[0])
+        self.totals = <double*>address(self.arrays[1])
         self.messages = <double*>address(self.arrays[2])
         self.cavities = <double*>address(self.arrays[3])
         cdef double change = INFINITY, log_z
@@ -276,7 +277,8 @@ cdef class Propagation(Beliefs):
             return None
         return log_z - graph.constant, self.arrays[1], self.arrays[0] if of_factors else None
 
-    cdef double* fill_cavities(self, Py_ssize_t f, double* messages, long double* log_z) noexcept nogil:
+    cdef double* fill_cavities(self, Py_ssize_t f, double* messages,
+                               long double* log_z) noexcept nogil:
         """Point ``vectors`` at the beliefs without f's messages; return where the next begin."""
         cdef const GraphView* g = self.g
         cdef double* cavity = self.cavities

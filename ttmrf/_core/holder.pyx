@@ -10,13 +10,12 @@ import numpy as np
 from libc.math cimport INFINITY, exp, fabs, log
 from libc.stdint cimport int32_t, int64_t
 
-from ttmrf._core.contraction cimport (
-    MAX_AXES, MIN_SUM, SUM_PRODUCT, Loops, Scope, contract, nest_loops,
-)
+from ttmrf._core.contraction cimport contract
 from ttmrf._core.graph cimport address
 from ttmrf._core.lanes cimport lane_exp, lane_log
 from ttmrf._core.minibuckets cimport Input, Mini, MiniBuckets, unite
 from ttmrf._core.simd cimport vectorised
+from ttmrf._core.tiling cimport MAX_AXES, MIN_SUM, SUM_PRODUCT, Loops, Scope, nest_loops
 
 cdef double LEAST_BELIEF = 1e-12  # in matching; it bounds each step of a shift
 cdef double LEAST_WEIGHT = 1e-4   # as a share of the equal weight
@@ -49,7 +48,8 @@ cdef vectorised power_sum(const Mini* mini, int64_t n_states, double* total) noe
         out[i] -= weight * lane_log(total[i])
 
 
-cdef vectorised weigh(const Mini* mini, int64_t n_states, bint guided, double* belief) noexcept nogil:
+cdef vectorised weigh(const Mini* mini, int64_t n_states, bint guided,
+                      double* belief) noexcept nogil:
     """Fill ``belief`` with weights, the largest 1, from the table and what has returned."""
     cdef int64_t size = mini.message.size, state, i
     cdef const double* returned = mini.message.returned

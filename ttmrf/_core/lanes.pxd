@@ -1,7 +1,7 @@
 # exp and log without calls or branches, so that the compiler vectorises the loops that use them.
 # Each is good to a few units in the last place.
 
-from libc.math cimport INFINITY, fabs
+from libc.math cimport INFINITY
 from libc.stdint cimport uint64_t
 
 
@@ -42,8 +42,3 @@ cdef inline double lane_log(double x) noexcept nogil:
     cdef double series = low + z4 * (high + z4 * (2 / 19.0))
     cdef double result = n * 0.6931471805599453 + s * (2.0 + z * series)
     return result if x > 0.0 else -INFINITY
-
-
-cdef inline double soft_min(double x, double y) noexcept nogil:
-    """Return -log(exp(-x) + exp(-y)); either may be +inf."""
-    return (x if x < y else y) - lane_log(1.0 + lane_exp(-fabs(x - y)))

@@ -2,8 +2,8 @@ from libc.stdint cimport int32_t, int64_t
 
 from ttmrf._core.arena cimport Arena
 from ttmrf._core.budget cimport Budget
-from ttmrf._core.contraction cimport Scope
 from ttmrf._core.graph cimport Graph
+from ttmrf._core.tiling cimport Scope
 
 
 cdef struct Input:  # a factor, or a mini-bucket's message
@@ -36,8 +36,7 @@ cdef class MiniBuckets:
     cdef Input** waiting    # by position; constants come last
     cdef double* scratch
     cdef int64_t largest
-    cdef readonly double entries
-    cdef readonly bint complete
+    cdef bint complete
 
     cdef void* take(self, size_t n_bytes) noexcept nogil
     cdef bint add_factor(self, Py_ssize_t f, const int32_t* position) noexcept nogil

@@ -3,6 +3,4 @@ from ttmrf._core.graph import Graph
 from ttmrf._typing import Ints
 
 class MiniBuckets:
-    entries: float
-    complete: bool
     def __init__(self, graph: Graph, order: Ints, max_size: float, budget: Budget) -> None: ...

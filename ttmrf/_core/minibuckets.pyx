@@ -4,8 +4,9 @@ from libc.stdlib cimport qsort
 from libc.string cimport memcpy, memset
 
 from ttmrf._core.arena cimport close_arena, open_arena, take_bytes
-from ttmrf._core.contraction cimport MAX_AXES, MAX_THREADS, MIN_SUM, SCRATCH, Loops, contract
+from ttmrf._core.contraction cimport MAX_THREADS, SCRATCH, contract
 from ttmrf._core.graph cimport GraphView, address
+from ttmrf._core.tiling cimport MAX_AXES, MIN_SUM, Loops
 
 cdef enum:
     LOOK_BACK = 24  # mini-buckets tried for each input, so that a hub takes linear time
@@ -36,8 +37,9 @@ cdef int largest_first(const void* first, const void* second) noexcept nogil:
 
 
 cdef class MiniBuckets:
-    """No table has more than ``max_size`` entries, unless one factor does; ``entries`` is their
-    total. ``complete`` is false if the budget's time or memory ran out first.
+    """No table has more than ``max_size`` entries, unless one factor does.
+
+    ``complete`` is false if the budget's time or memory ran out first.
     """
 
     def __dealloc__(self):
@@ -175,6 +177,5 @@ cdef class MiniBuckets:
         for state in range(n_states):
             mini.shift[state] = mini.weight * g.unary[g.state_start[self.variable[bucket]] + state]
         self.post(&mini.message)
-        self.entries += mini.size
         self.largest = max(self.largest, mini.size)
         return True

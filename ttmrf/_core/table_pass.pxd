@@ -1,9 +1,9 @@
 from libc.stdint cimport int32_t, int64_t
 
 from ttmrf._core.budget cimport Budget
-from ttmrf._core.contraction cimport Loops
 from ttmrf._core.scaled cimport Ledger, Table
 from ttmrf._core.table_tree cimport TableTree
+from ttmrf._core.tiling cimport Loops
 
 
 cdef struct Tally:  # of roundings on the way to one entry of the root

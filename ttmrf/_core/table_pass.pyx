@@ -5,10 +5,11 @@ import numpy as np
 from libc.math cimport INFINITY, log, sqrt
 from libc.string cimport memset
 
-from ttmrf._core.contraction cimport MAX_AXES, MIN_SUM, SOFT_MIN, SUM_PRODUCT, contract, nest_loops
+from ttmrf._core.contraction cimport contract
 from ttmrf._core.graph cimport GraphView, address
 from ttmrf._core.scaled cimport reconcile, settle
 from ttmrf._core.table_tree cimport FACTOR, ONE, Node, scope_of
+from ttmrf._core.tiling cimport MAX_AXES, MIN_SUM, SOFT_MIN, SUM_PRODUCT, nest_loops
 
 
 cdef class TablePass:

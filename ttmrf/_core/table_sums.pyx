@@ -10,11 +10,11 @@ from libc.math cimport INFINITY, fabs, log
 from libc.stdint cimport int32_t, int64_t, uint8_t
 
 from ttmrf._core.budget cimport Budget
-from ttmrf._core.contraction cimport Loops, nest_loops, swap_tables
 from ttmrf._core.graph cimport GraphView, address
 from ttmrf._core.scaled cimport Table, normalise_product
 from ttmrf._core.table_pass cimport TablePass, Tally
 from ttmrf._core.table_tree cimport FACTOR, Node, TableTree, scope_of
+from ttmrf._core.tiling cimport Loops, nest_loops, swap_tables
 
 cdef double ROUNDOFF = 2.0 ** -53
 

@@ -1,8 +1,8 @@
 from libc.stdint cimport int32_t, int64_t
 
 from ttmrf._core.arena cimport Arena
-from ttmrf._core.contraction cimport Scope
 from ttmrf._core.graph cimport Graph
+from ttmrf._core.tiling cimport Scope
 
 cdef enum:  # what a leaf has for `left`
     FACTOR = -1    # `right` is the factor
@@ -58,4 +58,4 @@ cdef inline int64_t padded(int64_t size) noexcept nogil:
 
 cdef inline double step_seconds(double size, double work) noexcept nogil:
     """Predict the time to make a table of ``size`` entries from ``work`` terms, and to read it."""
-    return 1e-9 * (40.0 + 0.9 * size + 0.15 * work + 0.4 * min(work, 2048.0))
+    return 1e-9 * (40.0 + size + 0.18 * work + 0.4 * min(work, 2048.0))

@@ -11,8 +11,9 @@ from libc.string cimport memset
 
 from ttmrf._core.arena cimport close_arena, open_arena, take_bytes
 from ttmrf._core.budget cimport Budget
-from ttmrf._core.contraction cimport MAX_AXES, MAX_THREADS, SCRATCH, SMALL_WORK
+from ttmrf._core.contraction cimport MAX_THREADS, SCRATCH, SMALL_WORK
 from ttmrf._core.graph cimport GraphView, address
+from ttmrf._core.tiling cimport MAX_AXES
 
 cdef double LOAD_SECONDS = 4e-9  # per entry of a factor
 cdef double NODE_BYTES = 160     # in the tree and in a pass over it

@@ -110,32 +110,44 @@ class _Bracket:
         return winners[np.searchsorted(winners, starts)] - starts
 
     def narrow(self, want: Want, budget: Budget) -> None:
-        self.relax(self.product, budget.share(0.25 * budget.remaining))
-        if budget.remaining:
-            part = budget.share(0.3 * budget.remaining)
-            self.bethe = self.beliefs.run(part, 60, want >= Want.FACTORS)
-        if self.bethe is not None:
-            self.relax(self.bethe[1], budget.share(0.15 * budget.remaining))
         state_bits = float(np.log2(self.graph.n_states).sum()) / max(self.graph.n_variables, 1)
         bits, growth = 2 * state_bits + 3, max(3.0, state_bits)
         needed = _PER_SCOPE_ENTRY * len(self.graph.scope)
-        while budget.remaining > needed:
+        self.relax(self.product, budget.share(max(0.15 * budget.remaining, needed / 4)))
+        if budget.remaining > needed:
+            self.lower_the_upper(bits, budget.share(0.7 * budget.remaining))
+        if budget.remaining and self.upper > -math.inf:
+            part = budget.share(0.5 * budget.remaining)
+            self.bethe = self.beliefs.run(part, 60, want >= Want.FACTORS)
+        if self.bethe is not None:
+            self.relax(self.bethe[1], budget.share(0.3 * budget.remaining))
+        while budget.remaining > needed and self.upper > -math.inf:
             gap, before = self.upper - self.lower, budget.remaining
-            entries = self.lower_the_upper(bits, budget.share(0.6 * before))
-            if self.upper == -math.inf:
-                return
-            self.restart_mean_field(entries, budget.share(0.3 * budget.remaining))
-            for attempt in range(20):
-                if (attempt < 3 or self.lower == -math.inf) and budget.remaining > needed / 2:
-                    self.sum_beside_cutset(min(bits + 2, _MAX_BITS), budget)
-            needed, bits = max(needed, 2 * (before - budget.remaining)), bits + growth
+            bits = min(bits + growth, _MAX_BITS)
+            self.raise_the_lower(bits, budget.share(0.5 * before), needed / 4)
+            self.lower_the_upper(bits, budget)
+            needed = max(needed, 2 * (before - budget.remaining))
             stalled = gap < math.inf and self.upper - self.lower > (1 - _WORTHWHILE) * gap
-            if stalled or bits > _MAX_BITS:
+            if stalled or bits == _MAX_BITS:
                 return
 
-    def lower_the_upper(self, bits: float, budget: Budget) -> float:
-        """Tighten mini-buckets of at most 2^bits entries; return the entries of them all."""
-        graph, entries = self.graph, 0.0
+    def raise_the_lower(self, bits: float, budget: Budget, least_seconds: float) -> None:
+        if self.lower > -math.inf:
+            # Restarts get about as long as a few passes over the tables of this round.
+            entries = 2**bits * self.graph.n_variables
+            part = budget.share(0.4 * budget.remaining)
+            for _ in range(min(int(entries / (30 * self.graph.entry_start[-1] + 1000)), 200) + 1):
+                start = self.certain(self.rng.integers(self.graph.n_states))
+                self.relax(start, part, 0.02 ** self.rng.random())
+                if not part.remaining:
+                    break
+        for attempt in range(20):
+            if (attempt < 3 or self.lower == -math.inf) and budget.remaining > least_seconds:
+                self.sum_beside_cutset(min(bits + 2, _MAX_BITS), budget)
+
+    def lower_the_upper(self, bits: float, budget: Budget) -> None:
+        """Tighten mini-buckets of at most 2^bits entries, and drop an order that falls behind."""
+        graph = self.graph
         if not self.orders:
             self.orders.append(sweep_order(graph))
             if budget.remaining > 10 * _PER_SCOPE_ENTRY * len(graph.scope):
@@ -144,17 +156,13 @@ class _Bracket:
         values = []
         for index, order in enumerate(self.orders):
             part = budget.share(budget.remaining / (len(self.orders) - index))
-            buckets = HolderBound(graph, order, 2**bits, part)
-            value, labelling = self.tighten(buckets)
+            value, labelling = self.tighten(HolderBound(graph, order, 2**bits, part))
             values.append(value)
-            entries = max(entries, buckets.entries)
-            del buckets  # or the next would share the memory with them
             if labelling is not None:
                 self.relax(self.certain(labelling), budget)
         margin = 0.1 * min(self.upper - self.lower, self.trivial_upper - self.upper)
         ranked = np.argsort(values)
         self.orders = [self.orders[i] for i in ranked if not values[i] > min(values) + margin]
-        return entries
 
     def tighten(self, buckets: HolderBound) -> tuple[float, Ints | None]:
         """Iterate while that pays; return the best bound, and the labelling that it suggests."""
@@ -175,14 +183,6 @@ class _Bracket:
             previous = value
         self.step = max(self.step, 0.02)
         return best, labelling
-
-    def restart_mean_field(self, entries: float, budget: Budget) -> None:
-        """Cool from random starts, for about as long as a few passes over ``entries`` take."""
-        if self.lower == -math.inf:
-            return
-        for _ in range(min(int(entries / (30 * self.graph.entry_start[-1] + 1000)), 200) + 1):
-            start = self.certain(self.rng.integers(self.graph.n_states))
-            self.relax(start, budget, 0.02 ** self.rng.random())
 
     def sum_beside_cutset(self, bits: float, budget: Budget) -> None:
         # Hubs make the best cutset, but a broken constraint between two of them must be reached.

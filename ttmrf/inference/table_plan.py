@@ -239,8 +239,6 @@ class _Search:
         while True:
             memory, segment_size = tree.storage(self.returning, self.budget)
             passes = self.passes + (self.returning and segment_size < tree.entries)
-            if n_slices > 1 and self.returning:
-                passes += 1  # sampling weighs the slices first
             seconds = n_slices * (passes * tree.seconds + _PER_SLICE)
             if memory <= self.budget.memory:
                 return TablePlan(tree, seconds, memory, n_slices)

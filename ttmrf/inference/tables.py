@@ -78,7 +78,7 @@ def sum_tables(
     else:
         total = _total(_distribute(tree, plan, want, budget, executor))
     lower, upper = total.log_z - total.rounding, total.log_z + total.rounding
-    error, marginal_error = total.error, 3 * total.error
+    error = marginal_error = total.error
     if total.n_slices < plan.n_slices:
         if lower == -math.inf:
             return None

@@ -6,16 +6,14 @@ from typing import NamedTuple
 import numpy as np
 
 from ttmrf._core.budget import Budget
-from ttmrf._core.graph import Graph
 from ttmrf._typing import Floats, Ints
-from ttmrf.errors import ResourceLimitError, ZeroProbabilityError
-from ttmrf.inference.estimate import Estimate, Want
+from ttmrf.errors import ZeroProbabilityError
+from ttmrf.inference.controller import Plans
+from ttmrf.inference.estimate import Want
 from ttmrf.inference.fitting.statistics import count_entries, find_gaps
-from ttmrf.inference.options import Options
 from ttmrf.inference.prepare import Prepared
-from ttmrf.inference.table_plan import TablePlan, plan_tables
-from ttmrf.inference.tables import sum_tables
-from ttmrf.model.arrays import FactorArrays, running_total
+from ttmrf.inference.query import Query
+from ttmrf.model.arrays import running_total
 from ttmrf.model.lowering.barren import barren_factors
 
 
@@ -24,17 +22,21 @@ class Evaluation(NamedTuple):
     seen: Floats  # how often the data takes each entry, times its scale; gaps count in shares
     expected: Floats  # how often the model would
     error: float  # of inference, on a probability
+    noise: float  # of inference, on the log likelihood
 
 
 class Likelihood:
     """A function of parameters, one per table entry. They are its energies, except in a CPT."""
 
-    def __init__(
-        self, arrays: FactorArrays, rows: Ints, counts: Ints, places: Ints, options: Options
-    ) -> None:
-        self.arrays, self.n_rows = arrays, int(counts.sum())
+    def __init__(self, query: Query, rows: Ints, counts: Ints, places: Ints) -> None:
+        arrays = self.arrays = query.arrays
+        self.n_rows = int(counts.sum())
         self.counts, self._fixed_energy = count_entries(arrays, rows, counts, places)
-        self.gaps = [_Term(*gaps, options) for gaps in find_gaps(arrays, rows, counts)]
+        unordered = replace(query.options, order=None)
+        self.gaps = [
+            _Term(Query(query.names, gaps.arrays, gaps.observed, unordered), gaps.weight)
+            for gaps in find_gaps(arrays, rows, counts)
+        ]
         self._find_cpt_rows()
         n = len(arrays.n_states)
         normalised = replace(arrays, energies=self.energies(arrays.energies))
@@ -42,7 +44,7 @@ class Likelihood:
             len(barren_factors(normalised, np.zeros(n, bool))) == arrays.n_factors == n
         )
         """Whether this is a Bayesian network, whose Z is 1."""
-        self._whole = _Term(arrays, np.full(n, -1), self.n_rows, options)
+        self._whole = _Term(query, self.n_rows)
 
     def _find_cpt_rows(self) -> None:
         arrays = self.arrays
@@ -76,47 +78,47 @@ class Likelihood:
             return np.where(totals > 0, np.log(totals / self.counts), self.arrays.energies)
 
     def evaluate(self, parameters: Floats, budget: Budget) -> Evaluation:
-        """Raises ResourceLimitError if the budget does not allow it."""
         energies = self.energies(parameters)
         used = self.counts != 0
         value = -float(self.counts[used] @ energies[used]) - self._fixed_energy
-        seen, expected, error = self.counts.copy(), np.zeros(len(energies)), 0.0
-        for term in self.gaps:
-            log_z, shares, miss = term.evaluate(energies, budget)
-            value, seen, error = value + log_z, seen + shares, max(error, miss)
+        sums = [term.evaluate(energies, budget) for term in self.gaps]
+        value += sum(each.log_z for each in sums)
+        seen, expected = sum((each.counts for each in sums), self.counts), np.zeros(len(energies))
         if not self.is_network:
-            log_z, expected, miss = self._whole.evaluate(energies, budget)
-            value, error = value - log_z, max(error, miss)
+            sums.append(self._whole.evaluate(energies, budget))
+            value, expected = value - sums[-1].log_z, sums[-1].counts
         surplus = self._by_row(np.add, seen - expected)
         expected[self._in_cpt] += surplus * np.exp(-energies[self._in_cpt])
-        return Evaluation(value, seen, expected, error)
+        error = max((each.error for each in sums), default=0.0)
+        return Evaluation(value, seen, expected, error, sum(each.noise for each in sums))
+
+
+class _Sum(NamedTuple):
+    log_z: float
+    counts: Floats
+    error: float
+    noise: float
 
 
 class _Term:
     """``weight`` times the log Z of a model on the tables being fitted. It is planned once."""
 
-    def __init__(self, arrays: FactorArrays, observed: Ints, weight: float, options: Options):
-        self.arrays, self.observed, self.weight, self.options = arrays, observed, weight, options
-        self.tables = np.flatnonzero(arrays.function >= 0)
-        self.needed = arrays.select(self.tables).scope
-        self.sizes = np.diff(arrays.table_start)[arrays.function[self.tables]]
-        self.offsets = np.arange(self.sizes.sum()) - running_total(self.sizes)[:-1].repeat(
-            self.sizes
-        )
-        self.entries = (
-            arrays.table_start[arrays.function[self.tables]].repeat(self.sizes) + self.offsets
-        )
-        self.scales = weight * arrays.scale[self.tables].repeat(self.sizes)
-        self.plan: TablePlan | None = None
+    def __init__(self, query: Query, weight: float) -> None:
+        self.query, self.weight, self.plans = query, weight, Plans()
+        self.tables = np.flatnonzero(query.arrays.function >= 0)
+        tables = query.arrays.select(self.tables)
+        self.needed, self.sizes = tables.scope, np.diff(tables.table_start)[tables.function]
+        starts = running_total(self.sizes)
+        self.offsets = np.arange(starts[-1]) - starts[:-1].repeat(self.sizes)
+        self.entries = tables.table_start[tables.function].repeat(self.sizes) + self.offsets
+        self.scales = weight * tables.scale.repeat(self.sizes)
 
-    def evaluate(self, energies: Floats, budget: Budget) -> tuple[float, Floats, float]:
-        """Return the term, the expected count of each entry, and the error of a probability."""
-        arrays = replace(self.arrays, energies=energies)
-        prepared = Prepared(
-            arrays, self.observed, self.needed, False, budget.memory, budget.remaining, False
-        )
-        estimate = None if prepared.graph is None else self._solve(prepared.graph, prepared, budget)
-        if estimate is None or estimate.log_z == -np.inf:
+    def evaluate(self, energies: Floats, budget: Budget) -> _Sum:
+        query, limits = self.query, (budget.memory, budget.remaining)
+        arrays = replace(query.arrays, energies=energies)
+        prepared = Prepared(arrays, query.observed, self.needed, False, *limits, recognise=False)
+        estimate = query.answer(prepared, Want.FACTORS, budget, self.plans).estimate
+        if estimate.log_z == -np.inf:
             raise ZeroProbabilityError(
                 "a row of the data is forbidden however its missing values are filled in; "
                 "correct the row, or give the hard zeros some weight"
@@ -124,16 +126,6 @@ class _Term:
         assert estimate.marginals is not None and estimate.factor_marginals is not None
         marginals = prepared.factor_marginals(estimate.marginals, estimate.factor_marginals)
         flat = marginals.flat[marginals.start[self.tables].repeat(self.sizes) + self.offsets]
-        counts = np.bincount(self.entries, self.scales * flat, len(energies)).astype(
-            float, copy=False
-        )
-        return self.weight * estimate.log_z, counts, estimate.marginal_error + prepared.error
-
-    def _solve(self, graph: Graph, prepared: Prepared, budget: Budget) -> Estimate:
-        self.plan = self.plan or plan_tables(
-            graph, budget, Want.FACTORS, hints=prepared.order_hints
-        )
-        estimate = self.plan and sum_tables(graph, self.plan, Want.FACTORS, budget)
-        if not estimate or estimate.error == np.inf:
-            raise ResourceLimitError("the likelihood cannot be computed within the limits")
-        return estimate
+        counts = np.bincount(self.entries, self.scales * flat, len(energies)).astype(float)
+        log_z, noise = self.weight * estimate.log_z, self.weight * estimate.error
+        return _Sum(log_z, counts, estimate.marginal_error, noise)

@@ -15,8 +15,8 @@ from ttmrf.inference.controller import Answer
 from ttmrf.inference.estimate import Want
 from ttmrf.inference.joint import joint_of
 from ttmrf.inference.options import QueryOptions, raise_if_interrupted
-from ttmrf.inference.prepare import FactorMarginals, Prepared
-from ttmrf.inference.query import Evidence, Query
+from ttmrf.inference.prepare import FactorMarginals, Prepared, needed_for_factors
+from ttmrf.inference.query import NO_VARIABLES, Evidence, Query
 from ttmrf.model.model import Model, check_factor
 from ttmrf.model.variables import Variables
 
@@ -92,7 +92,7 @@ class MarginalsResult(Mapping[Hashable, Floats]):
     def _factors(self) -> FactorMarginals:
         if self._known_factors is not None:
             return self._known_factors
-        return _answered(self._query, None, Want.FACTORS)._factors
+        return _answered(self._query, NO_VARIABLES, Want.FACTORS)._factors
 
     @cached_property
     def mean_energy(self) -> float:
@@ -162,8 +162,9 @@ def marginals(
 def _answered(query: Query, asked: Ints | None, want: Want) -> MarginalsResult:
     started = time.perf_counter()
     with query.options.budget() as budget:
-        prepared = query.prepare(None if want == Want.FACTORS else asked, budget)
-        rounds = prepared.rounds() if want == Want.VARIABLES else []
+        needed = needed_for_factors(query.arrays, asked) if want == Want.FACTORS else asked
+        prepared = query.prepare(needed, budget)
+        rounds = [] if asked is NO_VARIABLES else prepared.rounds()
         if rounds:
             answer, flat = _in_rounds(query, rounds, budget)
         else:

@@ -11,7 +11,7 @@ from ttmrf.errors import ResourceLimitError
 from ttmrf.inference.table_plan import table_size
 from ttmrf.model.arrays import FactorArrays
 from ttmrf.model.lowering.barren import barren_factors, draw_children
-from ttmrf.model.lowering.forms import LARGEST_TABLE
+from ttmrf.model.lowering.forms import LARGEST_TABLE, SMALL_TABLE, exceeds
 from ttmrf.model.lowering.lowered import Lowered
 from ttmrf.model.lowering.recognition import large_tables, recognised
 
@@ -140,6 +140,15 @@ class Prepared:
         """Turn the graph's variable and factor marginals into those of the model's factors."""
         flat = self._reduction.expand_factor_marginals(marginals, factor_marginals)
         return FactorMarginals(self.arrays, self.lowered, flat, joint)
+
+
+def needed_for_factors(arrays: FactorArrays, asked: Ints | None) -> Ints | None:
+    """Add to ``asked`` the variables that factor marginals need: all but the children of chains."""
+    if asked is None or not arrays.structured:
+        return None
+    chained = (arrays.function < 0) & arrays.is_cpt & exceeds(arrays, SMALL_TABLE)
+    children = arrays.scope[arrays.scope_start[1:][chained] - 1]
+    return np.setdiff1d(np.arange(len(arrays.n_states)), np.setdiff1d(children, asked))
 
 
 class FactorMarginals:

@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ttmrf._typing import Floats, Ints
+from ttmrf._typing import Bools, Floats, Ints
 from ttmrf.errors import ResourceLimitError
+from ttmrf.model.arrays import FactorArrays
 from ttmrf.model.chain import Chain, Reading, TooLargeError, check_deadline
 from ttmrf.model.lowering.relaxation import exact_chain, relaxed_chain
 from ttmrf.model.lowering.strongest import has_causes, strongest_cause_tables
@@ -78,6 +79,12 @@ def minimising_form(kind: Factor, reading: Reading, exact_at: Ints, small: int, 
     with suppress(TooLargeError):
         return Form((relaxed_chain(summed, reading, exact_at),), exact=False)
     return _constant_bound(kind, reading)
+
+
+def exceeds(arrays: FactorArrays, entries: int) -> Bools:
+    """Flag the factors on three or more variables whose tables have more entries than this."""
+    bits = np.append(0.0, np.log2(arrays.n_states)[arrays.scope].cumsum())
+    return (np.diff(bits[arrays.scope_start]) > math.log2(entries) + 1e-3) & (arrays.orders > 2)
 
 
 def free_entries(reading: Reading) -> int:

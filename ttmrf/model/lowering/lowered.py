@@ -104,7 +104,9 @@ class Lowered:
 
     @property
     def caveat(self) -> str:
-        """Why an answer cannot be trusted, if a factor is ``unverified``."""
+        """Why an answer cannot be trusted, if a factor is ``unverified``; otherwise empty."""
+        if not self.unverified:
+            return ""
         return (
             f"the function of factor {self.unverified[0]} is too large to evaluate everywhere, and "
             "its compact form was checked on a sample only; pass trusted=True to factors.Function "
@@ -147,8 +149,7 @@ class _Builder:
         pending = arrays.function < 0
         pending[out.dropped] = False
         orders = arrays.orders
-        bits = np.append(0.0, np.log2(arrays.n_states)[arrays.scope].cumsum())
-        large = (np.diff(bits[arrays.scope_start]) > math.log2(self.small) + 1e-3) & (orders > 2)
+        large = forms.exceeds(arrays, self.small)
         self.expand(np.flatnonzero(pending & ~large))
         factors = np.flatnonzero(pending & large).tolist()
         if not factors:

@@ -73,6 +73,34 @@ class Diagnosis:
         unit = _GRID ** (n * (seen + 1) + seen)
         return math.log(total / unit), (with_disease / total).astype(float)
 
+    def by_subsets(self, n_posteriors: int = 1) -> tuple[float, Floats]:
+        """Return log P(evidence) and the first posteriors, when Quickscore would take hours."""
+        log_z = self._log_evidence(1 - self.priors)
+        logs = [
+            self._log_evidence(np.where(np.arange(len(self.priors)) == d, 0.0, 1 - self.priors))
+            for d in range(n_posteriors)
+        ]
+        return log_z, np.exp(np.array(logs) - log_z)
+
+    def _log_evidence(self, absent: Floats) -> float:
+        """Carry, from disease to disease, the weight of each set of findings already explained."""
+        k, seen = self.n_positive, self.n_positive + self.n_negative
+        strengths = np.zeros((seen, len(absent)))
+        np.put_along_axis(strengths, self.parents[:seen], self.strengths[:seen], axis=1)
+
+        def fired(weights: Floats, chances: Floats) -> Floats:
+            for finding in np.flatnonzero(chances):
+                halves = weights.reshape(2**finding, 2, -1)
+                halves[:, 1] += chances[finding] * halves[:, 0]
+                halves[:, 0] *= 1 - chances[finding]
+            return weights
+
+        weights = fired(np.eye(1, 2**k)[0], self.leaks[:k])
+        for prior, rest, chances in zip(self.priors, absent, strengths.T, strict=True):
+            present = fired(weights * (prior * np.prod(1 - chances[k:])), chances[:k])
+            weights = rest * weights + present
+        return math.log(weights[-1]) + float(np.log1p(-self.leaks[k:seen]).sum())
+
 
 def _whole(probabilities: Floats) -> np.ndarray:
     return np.rint(probabilities * _GRID).astype(int).astype(object)

@@ -6,9 +6,14 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from benchmarks.measure import print_table, timed
+import ttmrf
+from benchmarks import agrum
+from benchmarks.measure import Row, print_rows, print_table, timed
+from benchmarks.noisy_or import Diagnosis
+from benchmarks.suites.exact import pyagrum_rows
 from ttmrf import Model, factors, rank_one
 from ttmrf._typing import Floats
+from ttmrf.model.lowering.tabulation import tabulated
 
 # Tables 1 and 2 of the paper: for m parents, the rank at t = 0, 1, ..., 6.
 PAPER_RANKS = {
@@ -21,6 +26,7 @@ PAPER_RANKS = {
     ("exactly", 4): (2, 3, 4, 3, 2, 1, 1),
     ("exactly", 5): (2, 3, 4, 4, 3, 2, 1),
 }
+_MOST_BITS = 26  # of a clique that the peer is allowed to try
 
 
 def boolean_table(name: str, m: int, t: int) -> Floats:
@@ -59,6 +65,70 @@ def _divorced_sum(m: int) -> Model:
     return model
 
 
+def rows(seed: int) -> Iterator[Row]:
+    ranks = list(rank_rows(seed))
+    seconds, error = sum(row[-1] for row in ranks), max(row[-2] for row in ranks)
+    yield Row("decompose, the 56 tables of Savicky and Vomlel", seconds, error=error)
+    for sizes in ((20, 5, 5, 8), (24, 8, 10, 12), (100, 10, 20, 30), (500, 20, 20, 30)):
+        yield from _diagnosis_rows(Diagnosis.random(*sizes, seed))
+    yield _poisson_binomial_row(seed)
+
+
+def _diagnosis_rows(network: Diagnosis) -> Iterator[Row]:
+    """Time all the posteriors. pyAgrum gets plain tables, and then ttmrf's chains as CPTs."""
+    model, evidence, diseases = network.model(), network.evidence, range(len(network.priors))
+    work = (
+        f"noisy-or posteriors: {len(diseases)} diseases, {network.n_positive} positive and "
+        f"{network.n_negative} negative findings of {network.parents.shape[1]} parents"
+    )
+    run = timed(lambda: ttmrf.marginals(model, evidence, threads=1))
+    log_z, posteriors = network.quickscore() if network.n_positive <= 10 else network.by_subsets()
+    found = [run.value[disease][1] for disease in diseases[: len(posteriors)]]
+    error = max(abs(run.value.log_z - log_z), float(np.abs(found - posteriors).max()))
+    for peer, largest_table in (("pyAgrum", 2**40), ("pyAgrum, parents divorced", 1)):
+        seconds = None
+        if largest_table == 1 or network.parents.shape[1] < 20:
+            seconds = _agrum_seconds(tabulated(model, largest_table), evidence, posteriors)
+        peer += "" if seconds else " (too large)"
+        yield Row(work, run.seconds, run.megabytes, error, peer, seconds)
+
+
+def _agrum_seconds(model: Model, evidence: dict[int, int], posteriors: Floats) -> float | None:
+    import pyagrum
+
+    network = agrum.bayes_net(model)
+
+    def engine() -> "pyagrum.LazyPropagation":
+        inference = pyagrum.LazyPropagation(network)
+        inference.setNumberOfThreads(1)
+        inference.setEvidence(evidence)
+        inference.setTargets(set(range(len(posteriors))))
+        return inference
+
+    def solve() -> list[float]:
+        inference = engine()
+        return [inference.posterior(disease)[1] for disease in range(len(posteriors))]
+
+    tree = pyagrum.JunctionTreeGenerator().junctionTree(network)
+    if max(len(tree.clique(node) - set(evidence)) for node in tree.nodes()) > _MOST_BITS:
+        return None
+    run = timed(solve)
+    np.testing.assert_allclose(run.value, posteriors, atol=1e-9)
+    return run.seconds
+
+
+def _poisson_binomial_row(seed: int, n: int = 200) -> Row:
+    chances, exact = np.random.default_rng(seed).uniform(0.05, 0.95, n), np.ones(1, np.longdouble)
+    for chance in chances:
+        exact = np.convolve(exact, [1 - chance, chance])
+    model = Model([2] * n + [n + 1])
+    model.add_factors(np.arange(n)[:, None], weights=np.column_stack([1 - chances, chances]))
+    model.add_factor(range(n + 1), factors.Sum())
+    run = timed(lambda: ttmrf.marginals(model, threads=1))
+    error = float(np.abs(run.value[n] / exact - 1).max())
+    return Row(f"Sum of {n} parents, relative error", run.seconds, run.megabytes, error)
+
+
 def main(arguments: Sequence[str]) -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks structured", description=__doc__)
     parser.add_argument("--seed", type=int, default=0)
@@ -68,3 +138,5 @@ def main(arguments: Sequence[str]) -> None:
     print("Junction tree entries for the sum of m binary parents (the paper's Figure 6)\n")
     header = ["m", "one table", "parents divorced", "paper", "hidden variable", "paper"]
     print_table(header, junction_tree_rows())
+    print_rows(rows(seed))
+    print_rows(pyagrum_rows("bif"))

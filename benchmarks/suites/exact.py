@@ -95,7 +95,8 @@ def pyagrum_rows(kind: str, slow_too: bool = False) -> Iterator[Row]:
 
 
 def stored_seconds(case: Case) -> float | None:
-    return case.reference["peers"]["pyAgrum"]["seconds"]
+    stored = case.reference["peers"]["pyAgrum"]
+    return stored["seconds"] if isinstance(stored, dict) else stored
 
 
 def guarded_pyagrum(chosen: Iterable[Case]) -> Iterator[float | None]:

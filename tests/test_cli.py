@@ -116,6 +116,9 @@ def test_samples_are_csv_in_which_names_stay_text(run):
 def test_observations_go_by_name(run):
     answer = run("marginals tiny.bif --observe météo=>=7.5 --observe b=1 --json")
     assert_allclose(answer["marginals"][2], [0.4, 0.6])
+    assert answer["entropy"] == pytest.approx(-0.4 * np.log(0.4) - 0.6 * np.log(0.6))
+    Path("odd.bif").write_text(BIF.replace("None", "<5%"))
+    assert "<5%: 0.25  >=7.5: 0.75" in run("marginals odd.bif")
     assert run("map triangle.fg --observe 20=1 --order 30,10,20 --json")["assignment"]["20"] == 1
 
 

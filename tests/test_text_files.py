@@ -9,7 +9,6 @@ from numpy.testing import assert_allclose
 
 import ttmrf
 from tests.file_cases import BIF, FG, TEXTS, UAI, assert_same_energies, read_text, weights
-from tests.reference import Enumeration
 
 
 def test_uai_tables_follow_the_scope_as_written(tmp_path):
@@ -180,8 +179,16 @@ def test_libdai_files_give_their_reference_values(corpus):
         assert list(model.n_states) == expected["cardinalities"]
         assert model.n_factors == expected["num_factors"]
         assert -model.energy(expected["map_state"]) == pytest.approx(expected["map_log_value"])
-        if np.prod(model.n_states, dtype=float) <= 2**16:
-            assert Enumeration(model).log_z == pytest.approx(expected["logZ"], abs=1e-12)
+        result = ttmrf.marginals(model, method="exact")
+        assert result.log_z == pytest.approx(expected["logZ"], abs=1e-10)
+        assert_allclose(np.hstack(list(result.values())), np.hstack(expected["marginals"]), atol=1e-10)
+
+
+def test_bif_files_give_their_reference_values(corpus):
+    for case in json.loads((corpus / "bif/reference.json").read_text()):
+        if case["name"] not in ("link", "munin1"):  # these two take long, and read no differently
+            result = ttmrf.log_partition(ttmrf.read(corpus / "bif" / case["file"]), case["evidence"])
+            assert result.log_z == pytest.approx(case["log_p_evidence"], abs=case["tolerance"])
 
 
 def test_competition_files_hold_the_numbers_that_python_reads(corpus):

@@ -63,7 +63,8 @@ def _write(report: Report, path: str, form: str) -> None:
 
 
 def _send(lines: Iterable[str], write: Callable[[str], object]) -> None:
-    block, size = [], 0
+    block: list[str] = []
+    size = 0
     for line in lines:
         block += line, "\n"
         size += len(line)
@@ -90,8 +91,10 @@ def _json(report: Report) -> str:
 
 def _plain(value: Any) -> Any:
     """Spell out infinities, which JSON lacks. Lists are taken to be plain already."""
-    if isinstance(value, np.ndarray | np.generic):
-        value = value.tolist() if np.isfinite(value).all() or not value.ndim else tuple(value)
+    if isinstance(value, np.ndarray):
+        value = value.tolist() if np.isfinite(value).all() else tuple(value)
+    if isinstance(value, np.generic):
+        value = value.item()
     if isinstance(value, dict):
         return {key: _plain(item) for key, item in value.items()}
     if isinstance(value, tuple):

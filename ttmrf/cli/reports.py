@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from functools import cached_property
 from typing import IO, Any
 
 import numpy as np
@@ -91,9 +92,19 @@ class LogZ(_Sum):
 
 
 class Marginals(_Sum):
+    @cached_property
+    def indices(self) -> Sequence[int]:
+        if self.job.arguments.variables is None:
+            return range(len(self.names))
+        return [self.names.index(name) for name in self.result.variables]
+
+    @cached_property
+    def rows(self) -> list[list[float]]:
+        if len(set(self.job.model.n_states)) == 1:  # no padding to remove
+            return self.result.to_array().tolist()
+        return [marginal.tolist() for marginal in self.result.values()]
+
     def _summary(self) -> dict[str, str]:
-        self.indices = [self.names.index(name) for name in self.result.variables]
-        self.rows = [self.result[name].tolist() for name in self.result.variables]
         log_z = f"{self.result.log_z:.15g} (error {self.result.log_z_error:.2g})"
         return {"log Z": log_z} | self._accuracy()
 
@@ -106,12 +117,11 @@ class Marginals(_Sum):
 
     def table(self) -> Iterator[str]:
         names = [str(self.names.names[index]) for index in self.indices]
-        states = results.state_texts(self.names, str)
+        layouts = results.state_texts(self.names, lambda name: f"  {_escaped(name)}: %.6g")
         width = max(map(len, ["variable", *names]))
         yield f"{'variable':{width}}  probability of each state"
         for name, index, row in zip(names, self.indices, self.rows, strict=True):
-            cells = [f"{state}: {p:.6g}" for state, p in zip(states[index], row, strict=True)]
-            yield f"{name:{width}}  {'  '.join(cells)}"
+            yield name.ljust(width) + "".join(layouts[index]) % tuple(row)
 
     def csv(self) -> Iterable[str]:
         return results.marginals_csv(self.names, self.indices, self.rows)
@@ -121,6 +131,10 @@ class Marginals(_Sum):
 
     def draw(self, figure: Any) -> None:
         ttmrf.plot.marginals(self.job.model, self.result, shape=self.job.arguments.grid, ax=figure)
+
+
+def _escaped(name: object) -> str:
+    return str(name).replace("%", "%%")
 
 
 class Map(_Answer):

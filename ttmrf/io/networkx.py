@@ -12,7 +12,7 @@ from ttmrf.model.arrays import FactorArrays
 from ttmrf.model.blocks import factor_block
 from ttmrf.model.model import Model
 from ttmrf.model.structured import Factor
-from ttmrf.model.values import as_floats
+from ttmrf.model.values import Domain, as_floats
 from ttmrf.model.variables import Variables
 
 
@@ -78,7 +78,7 @@ def _blocks(
     indices = names.indices(scopes)
 
     def block(rows: slice, values: Any) -> FactorArrays:
-        domain = None if isinstance(values, Factor) else "energies"
+        domain: Domain | None = None if isinstance(values, Factor) else "energies"
         start = first + rows.start
         return factor_block(names, indices[rows], values, domain, start, False, scales[rows])
 

@@ -1,6 +1,7 @@
 """From and to pgmpy's discrete models."""
 
 from collections.abc import Hashable
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -91,8 +92,6 @@ def _bayesian_network(model: Model) -> Any:
 
 
 def _markov_network(model: Model) -> Any:
-    from itertools import combinations
-
     from pgmpy.factors.discrete import DiscreteFactor
     from pgmpy.models import DiscreteMarkovNetwork
 
@@ -112,7 +111,7 @@ def _one_table_per_scope(model: Model) -> dict[tuple[int, ...], Floats]:
     """Merge factors on the same variables: pgmpy's inference counts equal factors only once."""
     arrays = model.arrays
     unmentioned = np.setdiff1d(np.arange(model.n_variables), arrays.scope).tolist()
-    tables = {(index,): np.zeros(model.n_states[index]) for index in unmentioned}
+    tables: dict[tuple[int, ...], Floats] = {(i,): np.zeros(model.n_states[i]) for i in unmentioned}
     for factor in range(model.n_factors):
         scope, energies = arrays.scope_of(factor), arrays.table_of(factor)
         key, energies = tuple(sorted(scope.tolist())), energies.transpose(np.argsort(scope))

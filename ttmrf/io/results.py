@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -22,7 +23,7 @@ def cell(name: Hashable) -> str:
     return f'"\'{text}"' if _FORMULA.match(text) else f'"{text}"'
 
 
-def state_texts(names: Variables, form: Callable[[Hashable], str]) -> list[list[str]]:
+def state_texts(names: Variables, form: Callable[[Hashable], Any]) -> list[list[Any]]:
     """Return each variable's state names in some form. Equal lists are shared."""
     own = list(map(names.states, range(len(names))))
     formed = {states: list(map(form, states)) for states in set(own)}

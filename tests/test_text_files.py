@@ -181,13 +181,17 @@ def test_libdai_files_give_their_reference_values(corpus):
         assert -model.energy(expected["map_state"]) == pytest.approx(expected["map_log_value"])
         result = ttmrf.marginals(model, method="exact")
         assert result.log_z == pytest.approx(expected["logZ"], abs=1e-10)
-        assert_allclose(np.hstack(list(result.values())), np.hstack(expected["marginals"]), atol=1e-10)
+        assert_allclose(
+            np.hstack(list(result.values())), np.hstack(expected["marginals"]), atol=1e-10
+        )
 
 
 def test_bif_files_give_their_reference_values(corpus):
     for case in json.loads((corpus / "bif/reference.json").read_text()):
         if case["name"] not in ("link", "munin1"):  # these two take long, and read no differently
-            result = ttmrf.log_partition(ttmrf.read(corpus / "bif" / case["file"]), case["evidence"])
+            result = ttmrf.log_partition(
+                ttmrf.read(corpus / "bif" / case["file"]), case["evidence"]
+            )
             assert result.log_z == pytest.approx(case["log_p_evidence"], abs=case["tolerance"])
 
 

@@ -132,7 +132,8 @@ class Controller:
         if plan := self._exact_plan() if self.method == "exact" else self._opening_plan():
             return plan
         self.trains = Trains(self.task, first_bid(self.task.graph))
-        self.trains.attempt(self.work)
+        if self.trains.attempt(self.work) is not None:  # every message was a small table
+            self.method = "auto"
         return self._tables_against(first_bid(self.task.graph) + self.trains.seconds) or self.trains
 
     def _exact_plan(self) -> TablePlan:

@@ -18,7 +18,7 @@ from ttmrf._typing import Ints
 TRAIN_FAILURES = (MemoryError, TimeoutError, FloatingPointError)
 """How the train kernels say that they met a limit, or that rounding left a message at zero."""
 
-_LOCAL_WINDOW = 4.5  # modes per step on a planar lattice, where nothing beats the quick sweep
+_LOCAL_WINDOW = 4.5  # modes per step on a planar lattice
 _WIDEST_FRONT = 5000.0  # in nats; laying out a front takes time in the square of its width
 _PLANNING_RANK = 16
 
@@ -33,6 +33,16 @@ def is_local(schedule: Schedule) -> bool:
     return schedule.n_slots <= _LOCAL_WINDOW * schedule.n_steps
 
 
+def lattice_sweep(graph: Graph, budget: Budget) -> list[Schedule]:
+    """Return the quick sweep if all its steps are local, as nothing would then beat it."""
+    near = Neighbours(graph)
+    order = best_sweep(near, False)
+    planar_front = 1.5 * math.sqrt(graph.n_variables) * math.log(graph.n_states.max())
+    if front_cost(near, order) > planar_front + 3:
+        return []
+    return [sweep for sweep in _sweep(near, order, budget) if is_local(sweep)]
+
+
 def plan_schedules(
     graph: Graph,
     budget: Budget,
@@ -42,34 +52,30 @@ def plan_schedules(
 ) -> list[Schedule]:
     """Return the schedules that fit the budget, cheapest first. A given ``order`` is kept."""
     near = Neighbours(graph)
-    budget = budget.share(memory=budget.memory // 8)
-    found: list[Schedule] = []
-
-    def add_sweep(sweep: Ints) -> None:
-        with suppress(*TRAIN_FAILURES):
-            if front_cost(near, sweep) < _WIDEST_FRONT:
-                found.append(Schedule(near, one_path(sweep), budget))
-
     if order is None:
-        quick = best_sweep(near, False)
-        planar_front = 1.5 * math.sqrt(graph.n_variables) * math.log(graph.n_states.max())
-        if front_cost(near, quick) <= planar_front + 3:
-            add_sweep(quick)
-            if found and is_local(found[0]):
-                return found
+        if found := lattice_sweep(graph, budget):
+            return found
         sweeps = [best_sweep(near, True), *(np.asarray(hint, np.int32) for hint in hints)]
-        sweep = min(sweeps, key=lambda candidate: front_cost(near, candidate))
-        if not (found and np.array_equal(sweep, quick)):
-            add_sweep(sweep)
-        if trees:
-            order = _least_fill(graph, budget, found)
+        found = _sweep(near, min(sweeps, key=lambda sweep: front_cost(near, sweep)), budget)
+        order = _least_fill(graph, budget, found) if trees else None
     else:
         order = np.ascontiguousarray(order, np.int32)
-        add_sweep(order)
+        found = _sweep(near, order, budget)
     if trees and order is not None:
         with suppress(*TRAIN_FAILURES):
-            found.append(Schedule(near, tree_paths(near, order, budget.memory), budget))
+            found.append(_schedule(near, tree_paths(near, order, budget.memory // 8), budget))
     return sorted(found, key=lambda schedule: schedule.cost(_PLANNING_RANK))
+
+
+def _schedule(near: Neighbours, paths: tuple[Ints, Ints, Ints], budget: Budget) -> Schedule:
+    return Schedule(near, paths, budget.share(memory=budget.memory // 8))
+
+
+def _sweep(near: Neighbours, order: Ints, budget: Budget) -> list[Schedule]:
+    with suppress(*TRAIN_FAILURES):
+        if front_cost(near, order) < _WIDEST_FRONT:
+            return [_schedule(near, one_path(order), budget)]
+    return []
 
 
 def _least_fill(graph: Graph, budget: Budget, sweeps: list[Schedule]) -> Ints | None:

@@ -15,8 +15,9 @@ from ttmrf._core.schedule import Schedule
 from ttmrf._typing import Floats, Ints
 from ttmrf.inference.engine import Engine, Task, draw_in_batches
 from ttmrf.inference.estimate import Estimate, Want
+from ttmrf.inference.peeling import Core
 from ttmrf.inference.train_passes import TrainRun, run_passes
-from ttmrf.inference.train_plan import TRAIN_FAILURES, is_local, pass_seconds, plan_schedules
+from ttmrf.inference.train_plan import TRAIN_FAILURES, is_local, lattice_sweep, pass_seconds, plan_schedules
 
 _FINEST = 1e-15  # a double holds no more of a train
 _MILD = 4.5  # the total coupling on a variable up to which a small part of a message stays small
@@ -32,6 +33,7 @@ class Trains(Engine):
         self.operators: Operators | None = None
         self.rank, self.tol, self.mild = 0, 0.0, False
         self.errors: list[float] = []
+        self._core: Core | None = None
         self._last: Estimate | None = None
         self._best_setting: tuple[float, int] | None = None
 
@@ -42,19 +44,22 @@ class Trains(Engine):
     def attempt(self, budget: Budget) -> Estimate | None:
         self.seconds = math.inf
         try:
-            if self.schedules:
-                return self._run(budget)
-            self.plan(budget)
+            return self._run(budget) if self.schedules else self._plan(budget)
         except TRAIN_FAILURES:
-            pass
-        return None
+            return None
 
-    def plan(self, budget: Budget) -> None:
-        """Choose the schedules and the first rank, and predict their time."""
+    def _plan(self, budget: Budget) -> Estimate | None:
+        """Choose the schedules and the first rank, unless small tables give the whole answer."""
         task = self.task
-        schedules = plan_schedules(task.graph, budget, task.order, task.hints)
+        schedules = lattice_sweep(task.graph, budget) if task.order is None else []
+        if not schedules and task.order is None and not task.sampling_seconds:
+            self._core = Core(task, budget)
+            if (answer := self._core.finished()) or self._core.task is None:
+                return answer
+            self.task = task = self._core.task
+        schedules = schedules or plan_schedules(task.graph, budget, task.order, task.hints)
         if not schedules:
-            return
+            return None
         self.rank = min(16 if is_local(schedules[0]) else 8, task.max_rank)
         while self.rank > 1 and pass_seconds(schedules[0], self.rank / 2) > budget.remaining / 8:
             self.rank //= 2
@@ -62,6 +67,7 @@ class Trains(Engine):
         kept = [i for i, seconds in enumerate(times) if seconds <= _PILOT_SPREAD * times[0]]
         self.schedules = [schedules[i] for i in kept]
         self.seconds = sum(times[i] for i in kept)
+        return None
 
     def _run(self, budget: Budget) -> Estimate | None:
         budget.report(f"trains of rank {self.rank}")
@@ -71,6 +77,8 @@ class Trains(Engine):
             self._escalate(self.rank, True, 0.0)
             return None
         estimate = self._cross_checked(run)
+        if self._core is not None:
+            estimate = self._core.expand(estimate)
         error = self.task.error_of(estimate)
         if error <= min(self.errors, default=math.inf):
             self._best_setting = self.tol, self.rank

@@ -150,6 +150,8 @@ def test_competition_models_too_wide_for_tables(corpus):
     for entry in json.loads((corpus / "uai" / "reference.json").read_text()):
         if entry["min_fill_width"] > 50:
             model = ttmrf.read(corpus / "uai" / entry["file"])
-            result = ttmrf.marginals(model, ttmrf.read_evidence(corpus / "uai" / entry["evidence_file"]))
+            result = ttmrf.marginals(
+                model, ttmrf.read_evidence(corpus / "uai" / entry["evidence_file"])
+            )
             assert result.log_z == pytest.approx(entry["log_z"], abs=1e-6)
             np.testing.assert_allclose(result.to_array(), entry["marginals"], atol=1e-6)

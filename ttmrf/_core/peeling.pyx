@@ -96,7 +96,8 @@ cdef class Peel:
         self.message = np.empty(LARGEST_CLIQUE)
         self.home = np.zeros(g.n_factors + g.n_variables, np.int64)
         self.choose_variables()
-        self.fill(*self.merge_scopes())
+        scope_start, scopes, table_start = self.merge_scopes()
+        self.fill(scope_start, scopes, table_start)
 
     cdef choose_variables(self):
         cdef GraphView* g = &self.source.view

@@ -49,7 +49,11 @@ class Core:
             return None
         nothing = None if self.task.want == Want.LOG_Z else np.empty(0)
         log_z = -self.task.graph.constant
-        return self.expand(Estimate("tt", log_z, 0.0, marginals=nothing, factor_marginals=nothing, marginal_error=0.0))
+        return self.expand(
+            Estimate(
+                "tt", log_z, 0.0, marginals=nothing, factor_marginals=nothing, marginal_error=0.0
+            )
+        )
 
     def expand(self, estimate: Estimate) -> Estimate:
         """Turn an estimate on the core into one on the whole graph."""

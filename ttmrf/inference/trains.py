@@ -17,7 +17,13 @@ from ttmrf.inference.engine import Engine, Task, draw_in_batches
 from ttmrf.inference.estimate import Estimate, Want
 from ttmrf.inference.peeling import Core
 from ttmrf.inference.train_passes import TrainRun, run_passes
-from ttmrf.inference.train_plan import TRAIN_FAILURES, is_local, lattice_sweep, pass_seconds, plan_schedules
+from ttmrf.inference.train_plan import (
+    TRAIN_FAILURES,
+    is_local,
+    lattice_sweep,
+    pass_seconds,
+    plan_schedules,
+)
 
 _FINEST = 1e-15  # a double holds no more of a train
 _MILD = 4.5  # the total coupling on a variable up to which a small part of a message stays small

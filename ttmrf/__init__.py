@@ -35,7 +35,9 @@ if TYPE_CHECKING:
     from ttmrf.io.pgmpy import from_pgmpy as from_pgmpy
     from ttmrf.io.pgmpy import to_pgmpy as to_pgmpy
     from ttmrf.io.pyagrum import from_pyagrum as from_pyagrum
+    from ttmrf.model.energy_train import energy_train as energy_train
     from ttmrf.model.model import Model as Model
+    from ttmrf.model.transfer import transfer_matrices as transfer_matrices
 
 __version__ = "0.1.0"
 
@@ -56,6 +58,8 @@ _HOMES = {
     "FitResult": "inference.fitting.fit",
     "fit": "inference.fitting.fit",
     "Model": "model.model",
+    "energy_train": "model.energy_train",
+    "transfer_matrices": "model.transfer",
     "TopKResult": "inference.map.results",
     "solve_map": "inference.map.queries",
     "top_k": "inference.map.queries",

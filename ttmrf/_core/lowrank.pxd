@@ -1,20 +1,26 @@
 # Splitting a matrix into an orthonormal basis and weights, at the least rank that will do.
 
 from ttmrf._core.arena cimport Arena
+from ttmrf._core.pivoting cimport Split
 
 
-cdef struct Split:
-    # The matrix, m x n, is about basis^T weights: its orthogonal projection on the basis.
-    double* basis    # rank x m, orthonormal rows
-    double* weights  # rank x n
-    Py_ssize_t basis_step
-    Py_ssize_t weights_step
-    int rank         # at least 1
-    double lost      # the share of the squared norm that the projection drops
+cdef enum Effort:
+    QUICKEST  # pivoted QR, or one subspace iteration where that is no slower
+    ITERATED  # two subspace iterations: within a few per cent of the least error
+    OPTIMAL   # the SVD
 
 
-# Split by Gram-Schmidt with column pivoting, until the relative error is `tol` or the rank is
-# `max_rank`. Entry (i, j) is a[i * row_step + j * column_step]. The result lies in `scratch`.
-# Returns 0, or -1 if it is full.
-cdef int split(int m, int n, const double* a, Py_ssize_t row_step, Py_ssize_t column_step,
-               double tol, int max_rank, Split* result, Arena* scratch) noexcept nogil
+cdef struct Cut:
+    double tol  # relative 2-norm that may be dropped
+    int max_rank
+    Effort effort
+
+
+# Split the m x n matrix a. The result lies in `scratch`. Returns 0, or -1 if that is full.
+cdef int split(int m, int n, const double* a, Py_ssize_t lda, Cut cut, Split* result,
+               Arena* scratch) noexcept nogil
+
+# Split the m x n matrix whose columns are the rows of `columns`, which is overwritten. The basis
+# is the one that suits its product with `weighting`, which is n x width; `lost` is the product's.
+cdef int split_weighted(int m, int n, double* columns, const double* weighting, int width, Cut cut,
+                        Split* result, Arena* scratch) noexcept nogil

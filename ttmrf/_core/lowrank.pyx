@@ -1,165 +1,247 @@
 """Splitting a matrix into an orthonormal basis and weights, at the least rank that will do."""
 
-from libc.math cimport sqrt
+from libc.limits cimport INT_MAX
 from libc.string cimport memset
 
 from ttmrf._core.arena cimport Arena, take
-from ttmrf._core.linalg cimport copy_scaled, multiply
-from ttmrf._core.simd cimport load, quad, splat, store, vectorised
-from ttmrf._core.tiles cimport across, combine_rows, inner, padded
+from ttmrf._core.cholesky cimport Root, Stop, factor_rows, write_factor
+from ttmrf._core.linalg cimport copy_scaled, gemm, keep_in_range, multiply, sum_of_squares, svd
+from ttmrf._core.pivoting cimport Split, split_by_pivots
 
-# Squared norms are downdated, which loses digits: they are recomputed after falling this far.
-cdef double STALE = 1e-10
-# What is left of a column is rounding error once its squared norm has fallen this far.
-cdef double NOISE = 1e-30
-
-
-cdef struct Pivoting:
-    int m
-    int n
-    int max_rank
-    double tol
-    double* residual   # m x padded(n): the matrix less its first `applied` components
-    double* norms      # of each column's true residual, squared
-    double* original   # the same at the start
-    double* upright    # the basis transposed: m x padded(max_rank)
-    double* overlaps
-    int applied
+# From this size of the shorter side, a subspace iteration made of products beats Gram-Schmidt.
+cdef int LARGE = 64
+# The Gram matrix loses a few more digits than Gram-Schmidt, which tolerances below this need.
+cdef double FINEST = 1e-13
 
 
-cdef inline double measure_columns(Pivoting* work) noexcept nogil:
-    """Recompute the squared norms of the columns, and return their sum."""
-    cdef Py_ssize_t width = padded(work.n), i, j
-    cdef quad x, sums
-    cdef double total = 0
-    for j in range(0, width, 4):
-        sums = splat(0)
-        for i in range(work.m):
-            x = load(work.residual + i * width + j)
-            sums += x * x
-        store(work.norms + j, sums)
-    for j in range(work.n):
-        if work.applied == 0:
-            work.original[j] = work.norms[j]
-        elif work.norms[j] <= NOISE * work.original[j]:
-            work.norms[j] = work.original[j] = 0
-        if work.original[j] == 0:
-            work.norms[j] = 0
-        total += work.norms[j]
-    return total
+cdef int choose_rank(const double* energies, int n, double left, double allowed,
+                     int max_rank) noexcept nogil:
+    """How many of n directions to keep, given each one's squared weight and what lies outside."""
+    while n > 1 and (n > max_rank or left + energies[n - 1] <= allowed):
+        n -= 1
+        left += energies[n]
+    return n
 
 
-cdef inline bint extend_basis(Pivoting* work, Split* result, int pivot) noexcept nogil:
-    """Append the pivot column's residual to the basis; False if nothing is left of it."""
-    cdef Py_ssize_t height = result.basis_step, width = result.weights_step, i
-    cdef Py_ssize_t depth = padded(work.max_rank)
-    cdef int rank = result.rank, attempt
-    cdef double* vector = result.basis + rank * height
-    cdef double before = work.norms[pivot], after = before
-    store(vector + height - 4, splat(0))
-    for i in range(work.m):
-        vector[i] = work.residual[i * width + pivot]
-    if rank > 0:
-        combine_rows(rank - work.applied, height, -1, result.weights + work.applied * width + pivot,
-                     width, result.basis + work.applied * height, height, True, vector)
-        # A second pass restores orthogonality, unless it too cancels most of the vector.
-        for attempt in range(3):
-            combine_rows(work.m, padded(rank), 1, vector, 1, work.upright, depth, False,
-                         work.overlaps)
-            combine_rows(rank, height, -1, work.overlaps, 1, result.basis, height, True, vector)
-            after = inner(vector, vector, height)
-            if after > 0.25 * before:
-                break
-            before = after
-        else:
-            return False
-    if after < 1e-290:
-        return False
-    after = 1 / sqrt(after)
-    for i in range(0, height, 4):
-        store(vector + i, load(vector + i) * splat(after))
-    if rank % 4 == 0:
-        for i in range(work.m):
-            store(work.upright + i * depth + rank, splat(0))
-    for i in range(work.m):
-        work.upright[i * depth + rank] = vector[i]
-    return True
-
-
-cdef inline double weigh_columns(Pivoting* work, Split* result) noexcept nogil:
-    """Fill the weights of the newest basis vector; return the squared norm still left."""
-    cdef Py_ssize_t width = result.weights_step, j
-    cdef double* weights = result.weights + result.rank * width
-    cdef quad x, total = splat(0)
-    combine_rows(work.m, width, 1, result.basis + result.rank * result.basis_step, 1,
-                 work.residual, width, False, weights)
-    for j in range(0, width, 4):
-        x = load(weights + j)
-        x = load(work.norms + j) - x * x
-        store(work.norms + j, x)
-        total += x
-    return across(total)
-
-
-cdef inline int largest(const double* values, int n) noexcept nogil:
-    cdef int best = 0, j
-    cdef double top = values[0]
-    for j in range(1, n):
-        best = j if values[j] > top else best
-        top = max(top, values[j])
-    return best
-
-
-cdef vectorised pivot_columns(Pivoting* work, Split* result) noexcept nogil:
-    cdef double total = measure_columns(work)
-    cdef double left = total, measured = total, allowed = work.tol * work.tol * total
-    cdef int pivot
-    while result.rank < work.max_rank and (left > allowed or result.rank == 0):
-        pivot = largest(work.norms, work.n)
-        if work.norms[pivot] <= 0:
-            break
-        if extend_basis(work, result, pivot):
-            left = weigh_columns(work, result)
-            result.rank += 1
-        else:
-            left -= work.norms[pivot]
-        work.norms[pivot] = work.original[pivot] = 0
-        if result.rank == min(work.m, work.n):
-            left = 0
-        elif left < STALE * measured and result.rank > 0:
-            multiply(work.m, result.weights_step, result.rank - work.applied, -1,
-                     work.upright + work.applied, padded(work.max_rank), 1,
-                     result.weights + work.applied * result.weights_step, result.weights_step,
-                     True, work.residual, result.weights_step)
-            work.applied = result.rank
-            left = measured = measure_columns(work)
-    result.lost = max(left, 0) / total if total > 0 else 0
-
-
-cdef int split(int m, int n, const double* a, Py_ssize_t row_step, Py_ssize_t column_step,
-               double tol, int max_rank, Split* result, Arena* scratch) noexcept nogil:
-    cdef Pivoting work
-    cdef Py_ssize_t height = padded(m), width = padded(n), i
-    max_rank = max(1, min(max_rank, m, n))
-    cdef Py_ssize_t depth = padded(max_rank)
-    work.residual = take(scratch, (m + 2 + max_rank) * width + (m + 1) * depth + max_rank * height)
-    if work.residual == NULL:
+cdef int weigh(int m, int n, const double* a, Py_ssize_t lda, double total, Split* result,
+               Arena* scratch) noexcept nogil:
+    """Fill the weights and `lost`, given the basis and the squared norm of a."""
+    cdef Py_ssize_t size = <Py_ssize_t>result.rank * n
+    result.weights, result.weights_step, result.lost = take(scratch, size), n, 0
+    if result.weights == NULL:
         return -1
-    work.m, work.n, work.max_rank, work.tol, work.applied = m, n, max_rank, tol, 0
-    work.norms = work.residual + m * width
-    work.original = work.norms + width
-    work.upright = work.original + width
-    work.overlaps = work.upright + m * depth
-    result.basis = work.overlaps + depth
-    result.weights = result.basis + max_rank * height
-    result.basis_step, result.weights_step, result.rank = height, width, 0
-    if width > n:
-        for i in range(m):
-            store(work.residual + (i + 1) * width - 4, splat(0))
-    copy_scaled(m, n, 1, a, row_step, column_step, False, work.residual, width)
-    pivot_columns(&work, result)
-    if result.rank == 0:  # a zero matrix: any unit vector will do
-        memset(result.basis, 0, height * sizeof(double))
-        memset(result.weights, 0, width * sizeof(double))
-        result.basis[0], result.rank = 1, 1
+    multiply(result.rank, n, m, 1, result.basis, m, 1, a, lda, False, result.weights, n)
+    if result.rank == m or total == 0:
+        return 0
+    result.lost = 1 - sum_of_squares(result.weights, size) / total
+    if result.lost > 1e-10:
+        return 0
+    cdef double* residual = take(scratch, <Py_ssize_t>m * n)  # the difference has cancelled
+    if residual == NULL:
+        return -1
+    copy_scaled(m, n, 1, a, lda, 1, False, residual, n)
+    multiply(m, n, result.rank, -1, result.basis, 1, m, result.weights, n, True, residual, n)
+    result.lost = sum_of_squares(residual, <Py_ssize_t>m * n) / total
+    return 0
+
+
+cdef int factor_copy(int m, int n, const double* a, Py_ssize_t lda, Stop stop, Root* root,
+                     Arena* scratch) noexcept nogil:
+    cdef double* copy = take(scratch, <Py_ssize_t>m * n)
+    if copy == NULL:
+        return -1
+    copy_scaled(m, n, 1, a, lda, 1, False, copy, n)
+    return factor_rows(m, n, copy, n, stop, root, scratch)
+
+
+cdef int split_by_svd(int m, int n, const double* a, Py_ssize_t lda, Cut cut, Split* result,
+                      Arena* scratch) noexcept nogil:
+    cdef const double* small = a
+    cdef Py_ssize_t step = lda
+    cdef int width = n, i
+    cdef Root root
+    if n > 2 * m and cut.tol >= FINEST:  # the triangular factor has the same left vectors
+        small = take(scratch, <Py_ssize_t>m * m)
+        if small == NULL or factor_copy(m, n, a, lda, Stop(False, 1e-4, 0, m), &root, scratch):
+            return -1
+        write_factor(&root, <double*>small, 1, root.rank)
+        step = width = root.rank
+    cdef int k = min(m, width)
+    cdef double total = 0
+    cdef double* energies = take(scratch, <Py_ssize_t>k * (m + 1))
+    if energies == NULL:
+        return -1
+    result.basis, result.basis_step = energies + k, m
+    if k == 0 or svd(m, width, small, step, energies, result.basis, scratch):
+        return split_by_pivots(m, n, a, lda, 1, cut.tol, cut.max_rank, result, scratch)
+    for i in range(k):
+        energies[i] *= energies[i]
+        total += energies[i]
+    result.rank = choose_rank(energies, k, 0, cut.tol * cut.tol * total, cut.max_rank)
+    return weigh(m, n, a, lda, total, result, scratch)
+
+
+cdef double* orthonormalise(int n, int length, double* rows, bint largest_first, Root* root,
+                            Arena* scratch) noexcept nogil:
+    """Return root.rank orthonormal rows that span the given ones, or NULL."""
+    cdef double* basis = take(scratch, <Py_ssize_t>n * length)
+    if basis == NULL or factor_rows(n, length, rows, length, Stop(largest_first, 1e-6, 0, n), root,
+                                    scratch):
+        return NULL
+    multiply(root.rank, length, root.rank, 1, root.inverse, root.step, 1, rows, length, False,
+             basis, length)
+    return basis
+
+
+cdef double* rotate(const Root* rows, Root* weights, Arena* scratch) noexcept nogil:
+    """One subspace iteration on a matrix whose rows were factored, largest first.
+
+    Returns a basis of its columns, strongest first, or NULL. `weights.factor` is the matrix in
+    that basis, but for a rotation of its rows.
+    """
+    cdef double* columns = take(scratch, <Py_ssize_t>rows.rank * rows.n)
+    if columns == NULL:
+        return NULL
+    write_factor(rows, columns, rows.n, 1)
+    return orthonormalise(rows.rank, rows.n, columns, True, weights, scratch)
+
+
+cdef double* rotate_again(int m, const double* basis, Root* weights, Arena* scratch) noexcept nogil:
+    cdef int k = weights.rank
+    cdef Root rows
+    if factor_rows(k, weights.n, weights.factor, weights.step, Stop(True, 1e-11, 0, k), &rows,
+                   scratch):
+        return NULL
+    cdef double* rotation = rotate(&rows, weights, scratch)
+    cdef double* rotated = take(scratch, <Py_ssize_t>k * m)
+    if rotation == NULL or rotated == NULL:
+        return NULL
+    multiply(weights.rank, m, k, 1, rotation, k, 1, basis, m, False, rotated, m)
+    return rotated
+
+
+cdef int keep_everything(int m, Split* result, Arena* scratch) noexcept nogil:
+    cdef Py_ssize_t i
+    result.basis, result.rank = take(scratch, <Py_ssize_t>m * m), m
+    if result.basis == NULL:
+        return -1
+    memset(result.basis, 0, <Py_ssize_t>m * m * sizeof(double))
+    for i in range(m):
+        result.basis[i * m + i] = 1
+    return 0
+
+
+cdef int find_basis(const Root* rows, Cut cut, Split* result, Arena* scratch) noexcept nogil:
+    cdef double allowed = cut.tol * cut.tol * rows.total
+    cdef double weakest = rows.factor[(rows.rank - 1) * (rows.step + 1)]
+    cdef int m = rows.n, i
+    # With a wide gap at the rank that pivoting found, no rotation could lower it.
+    cdef bint settled = rows.rank <= cut.max_rank and weakest * weakest > 1e3 * allowed
+    cdef Root weights
+    if settled and rows.rank == m:
+        return keep_everything(m, result, scratch)
+    cdef double* basis = rotate(rows, &weights, scratch)
+    if basis != NULL and cut.effort == ITERATED and not settled:
+        basis = rotate_again(m, basis, &weights, scratch)
+    cdef double* energies = take(scratch, rows.rank)
+    if basis == NULL or energies == NULL:
+        return -1
+    for i in range(weights.rank):
+        energies[i] = sum_of_squares(weights.factor + i * weights.step, weights.n)
+    i = choose_rank(energies, weights.rank, rows.left, allowed, cut.max_rank)
+    result.basis = orthonormalise(i, m, basis, False, &weights, scratch)  # now to the last digit
+    result.rank = weights.rank
+    return -1 if result.basis == NULL else 0
+
+
+cdef int split_by_iteration(int m, int n, const double* a, Py_ssize_t lda, Cut cut, Split* result,
+                            Arena* scratch) noexcept nogil:
+    cdef Stop stop = Stop(True, 1e-11, cut.tol, min(cut.max_rank, m))
+    cdef Root rows
+    if cut.effort == ITERATED:  # spare directions speed the iteration
+        stop.tol, stop.max_rank = cut.tol / 8, stop.max_rank + stop.max_rank // 4 + 8
+    if factor_copy(m, n, a, lda, stop, &rows, scratch):
+        return -1
+    if rows.rank == 0:
+        return split_by_pivots(m, n, a, lda, 1, 0, 1, result, scratch)
+    result.basis_step = m
+    if find_basis(&rows, cut, result, scratch) or weigh(m, n, a, lda, rows.total, result, scratch):
+        return -1
+    # The loss is measured, not predicted: the Gram matrix may have been too blunt for this tol.
+    if result.lost > cut.tol * cut.tol and (result.rank < cut.max_rank or result.rank == n):
+        return split_by_pivots(m, n, a, lda, 1, cut.tol, cut.max_rank, result, scratch)
+    return 0
+
+
+cdef inline bint suits_products(int m, int n, Cut cut) noexcept nogil:
+    if cut.effort == QUICKEST:
+        return min(m, n) >= LARGE and 4 * <Py_ssize_t>cut.max_rank > min(m, n) and cut.tol >= FINEST
+    return cut.tol >= FINEST
+
+
+cdef int split(int m, int n, const double* a, Py_ssize_t lda, Cut cut, Split* result,
+               Arena* scratch) noexcept nogil:
+    if cut.effort == QUICKEST and (m > 2 * n or not suits_products(m, n, cut)):
+        return split_by_pivots(m, n, a, lda, 1, cut.tol, cut.max_rank, result, scratch)
+    if cut.tol < FINEST or (cut.effort == OPTIMAL and m <= 2 * n):
+        return split_by_svd(m, n, a, lda, cut, result, scratch)
+    if m <= 2 * n:
+        return split_by_iteration(m, n, a, lda, cut, result, scratch)
+    cdef double* columns = take(scratch, <Py_ssize_t>m * n)
+    if columns == NULL:
+        return -1
+    copy_scaled(n, m, 1, a, 1, lda, False, columns, m)
+    return split_tall(m, n, columns, NULL, n, cut, result, scratch)
+
+
+cdef int split_tall(int m, int n, double* columns, const double* weighting, int width, Cut cut,
+                    Split* result, Arena* scratch) noexcept nogil:
+    """Split the triangular factor in place of the matrix, whose own basis is never formed."""
+    cdef Root root
+    cdef Split small
+    if factor_rows(n, m, columns, m, Stop(False, 1e-4, 0, INT_MAX), &root, scratch):
+        return -1
+    if root.rank == 0:
+        return split_by_pivots(m, n, columns, 1, m, 0, 1, result, scratch)
+    cdef Py_ssize_t k = root.rank
+    cdef double* factor = take(scratch, k * (2 * n + width + k + m))
+    if factor == NULL:
+        return -1
+    cdef double* product = factor + k * n
+    cdef double* mixing = product + k * width
+    result.weights, result.weights_step = mixing + k * k, n
+    result.basis, result.basis_step = result.weights + k * n, m
+    write_factor(&root, factor, n, 1)
+    if weighting == NULL:
+        product = factor
+    else:
+        multiply(k, width, n, 1, factor, n, 1, weighting, width, False, product, width)
+        keep_in_range(product, k * width)
+    if split(k, width, product, width, cut, &small, scratch):
+        return -1
+    result.rank, result.lost = small.rank, small.lost
+    multiply(small.rank, k, k, 1, small.basis, small.basis_step, 1, root.inverse, root.step, False,
+             mixing, k)
+    multiply(small.rank, m, k, 1, mixing, k, 1, columns, m, False, result.basis, m)
+    multiply(small.rank, n, k, 1, small.basis, small.basis_step, 1, factor, n, False,
+             result.weights, n)
+    return 0
+
+
+cdef int split_weighted(int m, int n, double* columns, const double* weighting, int width, Cut cut,
+                        Split* result, Arena* scratch) noexcept nogil:
+    if m > n and suits_products(m, n, cut):
+        return split_tall(m, n, columns, weighting, width, cut, result, scratch)
+    cdef double* product = take(scratch, <Py_ssize_t>m * width)
+    if product == NULL:
+        return -1
+    multiply(m, width, n, 1, columns, 1, m, weighting, width, False, product, width)
+    keep_in_range(product, <Py_ssize_t>m * width)
+    if split(m, width, product, width, cut, result, scratch):
+        return -1
+    result.weights, result.weights_step = take(scratch, <Py_ssize_t>result.rank * n), n
+    if result.weights == NULL:
+        return -1
+    gemm(False, True, result.rank, n, m, result.basis, result.basis_step, columns, m, False,
+         result.weights, n)
     return 0

@@ -67,6 +67,36 @@ cdef inline void tile(int n_rows, int n_quads, Py_ssize_t last, Py_ssize_t k, do
         c += ldc
 
 
+cdef inline void dot_tile(int n_rows, int n_columns, Py_ssize_t k, const double* a,
+                          Py_ssize_t lda, const double* b, Py_ssize_t ldb, bint accumulate,
+                          double* c, Py_ssize_t ldc) noexcept nogil:
+    """c (+)= a b^T on at most 3 x 4 entries."""
+    cdef quad sums[12]
+    cdef quad rows[3]
+    cdef quad x
+    cdef double total
+    cdef int i, j
+    for i in range(n_rows * n_columns):
+        sums[i] = splat(0)
+    while k >= 4:
+        for i in range(n_rows):
+            rows[i] = load(a + i * lda)
+        for j in range(n_columns):
+            x = load(b + j * ldb)
+            for i in range(n_rows):
+                sums[i * n_columns + j] += rows[i] * x
+        a, b, k = a + 4, b + 4, k - 4
+    for i in range(n_rows):
+        for j in range(n_columns):
+            total = across(sums[i * n_columns + j])
+            c[i * ldc + j] = total + c[i * ldc + j] if accumulate else total
+    while k > 0:
+        for i in range(n_rows):
+            for j in range(n_columns):
+                c[i * ldc + j] += a[i * lda] * b[j * ldb]
+        a, b, k = a + 1, b + 1, k - 1
+
+
 cdef inline void combine_rows(Py_ssize_t k, Py_ssize_t width, double alpha, const double* x,
                               Py_ssize_t step, const double* b, Py_ssize_t ldb, bint accumulate,
                               double* y) noexcept nogil:

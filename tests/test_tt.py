@@ -1,0 +1,204 @@
+"""Trains and matrices against dense NumPy and closed forms."""
+
+import math
+import pickle
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.trains import contract, distance, random_cores, random_train, svd_rounding
+from ttmrf import AccuracyWarning, ModelError, ResourceLimitError
+from ttmrf._core.linalg import fail_svd_drivers
+from ttmrf.tt import TensorTrain, TTMatrix
+
+seeds = st.integers(0, 10**6)
+shapes = st.lists(st.integers(1, 4), min_size=1, max_size=5).map(tuple)
+
+
+@given(seeds, shapes)
+def test_exact_operations(seed, shape):
+    first, second = random_cores(seed, shape, 3), random_cores(seed + 1, shape, 2)
+    a, b = TensorTrain(first), TensorTrain(second, log_scale=60.0) / math.exp(60)
+    x, y = contract(first).reshape(shape), contract(second).reshape(shape)
+    index = tuple(size // 2 for size in shape)
+    for found, expected in [
+        ((a + b).to_dense(), x + y),
+        ((a - np.float64(2) * b).to_dense(), x - 2 * y),
+        ((1.5 - a * b).to_dense(), 1.5 - x * y),
+        (a.kron(b).to_dense().ravel(), np.kron(x.ravel(), y.ravel())),
+        (contract(b.cores).reshape(shape), y),
+        (pickle.loads(pickle.dumps(b)).to_dense(), y),
+        ((b[index], b.sum(), a.dot(b)), (y[index], y.sum(), np.vdot(x, y))),
+        ((b.norm(), b.log_norm()), (np.linalg.norm(y), np.log(np.linalg.norm(y)))),
+        (a.minimum()[0], x.min()),
+    ]:
+        np.testing.assert_allclose(found, expected, rtol=1e-11, atol=1e-11)
+
+
+@pytest.mark.parametrize("shape", [(6, 5, 7, 4), (2,) * 16, (40, 50, 30)])
+@pytest.mark.parametrize("tol", [1e-1, 1e-4, 1e-8, 1e-12])
+def test_tolerances_are_met(shape, tol):
+    a, b = random_train(0, shape, 20, decay=14), random_train(1, shape, 12, decay=6)
+    x, y = a.to_dense(), b.to_dense()
+    assert distance(a.round(tol).to_dense(), x) <= tol
+    assert distance(a.hadamard(b, tol).to_dense(), x * y) <= tol
+    assert distance(TensorTrain.from_dense(x, tol).to_dense(), x) <= tol
+    assert tol < 1e-8 or a.round(tol).max_rank < 20
+
+
+def test_a_matrix_is_truncated_as_its_singular_values_say():
+    rng = np.random.default_rng(0)
+    u, v = (np.linalg.qr(rng.normal(size=(n, 8)))[0] for n in (30, 20))
+    values = 10.0 ** -np.arange(8)
+    a = TensorTrain([(u * values)[None], v.T[:, :, None]])
+    assert [a.round(tol).max_rank for tol in (0.5, 1.1e-3, 0.9e-3, 0)] == [1, 3, 4, 8]
+    assert (a.round(max_rank=3) - a).norm() == pytest.approx(np.linalg.norm(values[3:]), rel=1e-9)
+
+
+@pytest.mark.parametrize("decay", [1.5, 4, 12])
+def test_long_trains_are_truncated_nearly_as_well_as_by_the_svd(decay):
+    a, b = random_train(0, [3] * 20, 40, decay), random_train(1, [3] * 20, 4, decay / 4)
+    for exact, found in [(a, a.round(0, 16)), (a * b, a.hadamard(b, 0, 16))]:
+        least = (TensorTrain(svd_rounding(exact.cores, 16)) - exact).norm()
+        assert found.max_rank == 16
+        assert (found - exact).norm() <= 1.05 * least
+
+
+def test_a_wide_product_of_low_rank_is_found_without_a_rank_limit():
+    small = random_train(0, [3] * 14, 3)
+    a = sum([small] * 15, 0.0)
+    product = a.hadamard(a, tol=1e-10)  # a bond of 46 x 46 that holds only 6 directions
+    assert product.max_rank == 6
+    assert (product - 225 * (small * small)).norm() <= 1e-10 * product.norm()
+
+
+def test_a_small_difference_of_large_trains_keeps_its_digits():
+    a, b = random_train(0, [3] * 20, 10), random_train(1, [3] * 20, 2)
+    b = b * (1e-9 * a.norm() / b.norm())
+    difference = (a + b).round(1e-14) - a
+    assert difference.norm() == pytest.approx(b.norm(), rel=1e-4)
+    assert difference.round(1e-3).max_rank == 2
+    assert (a - a).norm() < 1e-13 * a.norm()
+
+
+@pytest.mark.parametrize("weight", [1e-200, 1.0, 1e200])
+def test_2000_modes(weight):
+    n = 2000
+    a = TensorTrain([np.full((1, 2, 1), weight)] * n)
+    assert a.log_sum() == pytest.approx(n * math.log(2 * weight), rel=1e-13)
+    assert (a + a).round().ranks == (1,) * (n + 1)
+    assert (a + a).round().log_sum() == pytest.approx(a.log_sum() + math.log(2), rel=1e-13)
+    assert a.hadamard(a).log_norm() == pytest.approx(n * (2 * math.log(weight) + math.log(2) / 2))
+    assert a.sum() == (0.0 if weight < 1 else math.inf)
+
+
+def test_terms_of_a_long_sum_survive_though_their_partial_products_differ_by_1e1000():
+    cores = [np.full((1, 2, 1), 10.0)] * 1000 + [np.full((1, 2, 1), 0.1)] * 1000
+    total = TensorTrain(cores) + 2 * TensorTrain(cores[::-1])
+    assert total[(0,) * 2000] == pytest.approx(3, rel=1e-11)
+    assert total.round()[(1,) * 2000] == pytest.approx(3, rel=1e-11)
+
+
+@pytest.mark.parametrize("shape", [(3,), (2, 3, 4), (2,) * 14])
+def test_zero_trains(shape):
+    a = random_train(0, shape, 3)
+    zero_cores = TensorTrain([0 * core for core in a.cores])
+    for zero in (0 * a, zero_cores, TensorTrain.from_dense(np.zeros(shape)), zero_cores.round()):
+        assert (zero.norm(), zero.sum(), zero.dot(a), zero.minimum()[0]) == (0, 0, 0, 0)
+        assert zero.log_norm() == zero.log_sum() == a.hadamard(zero).log_norm() == -math.inf
+        assert not (zero + zero).round().to_dense().any()
+        assert distance((zero + a).round().to_dense(), a.to_dense()) < 1e-13
+
+
+@pytest.mark.parametrize("n_failures", [1, 2])
+def test_failed_svd_drivers(n_failures):
+    x = random_train(0, (4, 5, 6, 3), 3).to_dense()
+    fail_svd_drivers(n_failures)
+    try:
+        train = TensorTrain.from_dense(x)
+    finally:
+        fail_svd_drivers(0)
+    assert train.ranks == (1, 3, 3, 3, 1)
+    assert distance(train.to_dense(), x) < 1e-13
+
+
+def test_matrices():
+    rng = np.random.default_rng(0)
+    cores = [rng.normal(size=shape) for shape in [(1, 2, 3, 2), (2, 1, 2, 3), (3, 4, 1, 1)]]
+    dense = np.einsum("aijb,bklc,cmnd->ikmjln", *cores).reshape(8, 6)
+    matrix, vector = TTMatrix(cores), random_train(0, (3, 2, 1), 2)
+    expected = dense @ vector.to_dense().ravel()
+    assert distance(pickle.loads(pickle.dumps(matrix)).to_dense(), dense) < 1e-14
+    for product in (matrix @ vector, vector @ matrix.T, matrix.apply(vector)):
+        assert product.shape == (2, 1, 4)
+        assert distance(product.to_dense(), expected) < 1e-13
+    assert distance((matrix @ matrix.T).to_dense(), dense @ dense.T) < 1e-14
+    assert distance(matrix.kron(matrix.T).to_dense(), np.kron(dense, dense.T)) < 1e-14
+    assert matrix.log_norm_bound() >= np.log(np.linalg.norm(dense, 2))
+
+
+@pytest.mark.parametrize(
+    ("f", "shape", "rank"),
+    [
+        (lambda x: x.sum(axis=1), [5] * 40, 2),
+        (lambda x: x.sum(axis=1) % 2, [2] * 60, 2),
+        (lambda x: x.sum(axis=1) >= 12, [2] * 30, 13),
+        (lambda x: 1 - 0.99 * np.prod(np.where(x, 0.8, 1.0), axis=1), [2] * 40, 2),
+        (lambda x: np.exp((x[:, 1:] == x[:, :-1]).sum(axis=1)), [3] * 20, 3),
+        (lambda x: 1 / (1 + x.sum(axis=1)), [8] * 10, 12),
+        (lambda x: np.zeros(len(x)), [3] * 12, 1),
+        (lambda x: x[:, 0] * x[:, 2], [3, 1, 4], 1),
+    ],
+)
+def test_cross_finds_the_function_and_its_rank(f, shape, rank):
+    train = TensorTrain.from_function(f, shape)
+    points = np.random.default_rng(1).integers(shape, size=(2000, len(shape)))
+    assert np.linalg.norm(train.entries(points) - f(points)) <= 2e-8 * np.linalg.norm(f(points))
+    assert train.max_rank <= rank
+
+
+def test_cross_recovers_a_random_train_and_warns_if_the_rank_is_too_low():
+    a = random_train(0, [4] * 12, 20)
+    assert (TensorTrain.from_function(a.entries, a.shape) - a).norm() < 1e-8 * a.norm()
+    with pytest.warns(AccuracyWarning, match="max_rank"):
+        TensorTrain.from_function(a.entries, a.shape, max_rank=5)
+
+
+A = random_train(0, (2, 3), 2)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: TensorTrain([]), "at least one core"),
+        (lambda: TensorTrain([np.ones((2, 2))]), "core 0 must have shape"),
+        (lambda: TensorTrain([np.ones((1, 2, 2)), np.ones((3, 2, 1))]), "core 1 has left rank 3"),
+        (lambda: TensorTrain([np.ones((1, 2, 2))]), "last core"),
+        (lambda: TensorTrain([[[[np.nan]]]]), "core 0 has an entry"),
+        (lambda: TensorTrain([[[[1j]]]]), "real numbers"),
+        (lambda: TensorTrain.from_dense([1, np.inf]), "infinite"),
+        (lambda: TensorTrain.from_function(lambda x: 1.0, [2, 2]), "one real number for each"),
+        (lambda: TensorTrain.from_function(lambda x: x[:, 0] * np.nan, [2]), r"nan at \[0\]"),
+        (lambda: TensorTrain.from_function(len, [2, 0]), "shape"),
+        (lambda: A + random_train(0, (2, 4), 1), "mode 1 has 3 states"),
+        (lambda: A.hadamard(np.ones((2, 3))), "expected a TensorTrain"),
+        (lambda: A * np.nan, "NaN"),
+        (lambda: A.round(-1), "tol"),
+        (lambda: A.round(max_rank=0), "max_rank"),
+        (lambda: A[0, -1], "mode 1 has states 0 to 2"),
+        (lambda: A[0, :], "whole numbers"),
+        (lambda: (-A * A).log_sum(), "negative"),
+    ],
+)
+def test_bad_input_is_named(call, message):
+    with pytest.raises(ModelError, match=message):
+        call()
+
+
+def test_huge_results_are_refused():
+    with pytest.raises(ResourceLimitError, match="dense"):
+        random_train(0, [2] * 2000, 1).to_dense()
+    with pytest.raises(ResourceLimitError, match="hadamard"):
+        random_train(0, [2] * 4, 300) * random_train(1, [2] * 4, 300)

@@ -1,0 +1,228 @@
+"""Rank-adaptive cross approximation: a train from few entries of a function.
+
+A sweep evaluates, at each mode, the kept prefixes with every state and some suffixes: those that
+the last sweep kept, neighbours of them, and those of the entries that it fitted worst. It finds the
+rank of that sample and keeps the rows that interpolate it best. The enrichment follows AMEn-cross.
+"""
+
+import math
+import warnings
+from collections.abc import Callable, Sequence
+from numbers import Integral
+from typing import TYPE_CHECKING, TypeVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ttmrf._blas import serial_blas
+from ttmrf._core import algebra
+from ttmrf._typing import Floats, Ints, Shape
+from ttmrf.errors import AccuracyWarning, ModelError
+from ttmrf.tt.checks import check_accuracy, check_room, default_budget
+from ttmrf.tt.cores import bond_tolerance, scalar_times_exp
+
+if TYPE_CHECKING:
+    from ttmrf.tt.train import TensorTrain
+
+Train = TypeVar("Train", bound="TensorTrain")
+
+DEFAULT_MAX_RANK = 256
+_MAX_SWEEPS = 40
+_N_CHECKS = 1024
+_N_WORST = 4
+_SMALL_TENSOR = 4096  # entries; so few are simply all evaluated
+_INDICES_AT_ONCE = 2**21
+_NOISE = 2e-15  # ranks must not grow to fit the function's own rounding errors
+
+
+class _Function:
+    """The user's function, checked, and seen from either end."""
+
+    def __init__(self, f: Callable[[Ints], ArrayLike], shape: Shape) -> None:
+        self.f, self.shape, self.mirrored = f, shape, False
+
+    def __call__(self, indices: Ints) -> Floats:
+        values = np.asarray(self.f(indices.copy()))
+        if values.shape != (len(indices),) or values.dtype.kind not in "biuf":
+            raise ModelError(
+                f"the function must return one real number for each of {len(indices)} rows of "
+                f"indices; it returned {values.dtype} of shape {values.shape}"
+            )
+        finite = np.isfinite(values)
+        if not finite.all():
+            row = int(finite.argmin())
+            raise ModelError(f"the function is {values[row]} at {indices[row].tolist()}")
+        return values.astype(np.float64)
+
+    def block(self, prefixes: Ints, suffixes: Ints) -> Floats:
+        """Return the matrix of its values at each prefix followed by each suffix."""
+        check_room(4 * len(prefixes) * len(suffixes), "a sample", "set max_rank")
+        values = np.empty((len(prefixes), len(suffixes)))
+        n_modes, split = len(self.shape), prefixes.shape[1]
+        step = max(1, _INDICES_AT_ONCE // (n_modes * len(suffixes)))
+        for start in range(0, len(prefixes), step):
+            part = prefixes[start : start + step]
+            indices = np.empty((len(part), len(suffixes), n_modes), np.int64)
+            ordered = indices[:, :, ::-1] if self.mirrored else indices
+            ordered[:, :, :split], ordered[:, :, split:] = part[:, None], suffixes
+            values[start : start + step].flat = self(indices.reshape(-1, n_modes))
+        return values
+
+
+def interpolate(
+    kind: type[Train],
+    f: Callable[[Ints], ArrayLike],
+    shape: Sequence[int],
+    tol: float,
+    seed: int | None,
+    max_rank: int | None,
+) -> Train:
+    """Sweep until two sweeps agree and fresh entries are matched; see ``from_function``."""
+    limit = check_accuracy(tol, DEFAULT_MAX_RANK if max_rank is None else max_rank)
+    function = _Function(f, _checked_shape(shape))
+    if len(function.shape) == 1 or math.prod(function.shape) <= _SMALL_TENSOR:
+        train, error = _from_every_entry(kind, function, tol, limit)
+    else:
+        with serial_blas:
+            train, error = _from_sweeps(kind, function, tol, limit, np.random.default_rng(seed))
+    if error > max(tol, _floor(function.shape)):
+        warnings.warn(
+            f"the cross approximation has a relative error of about {error:.1e} at rank "
+            f"{train.max_rank}, not {tol:g}; raise tol or max_rank, or reorder the modes",
+            AccuracyWarning,
+            stacklevel=3,
+        )
+    return train
+
+
+def _checked_shape(shape: Sequence[int]) -> Shape:
+    sizes = tuple(shape) if np.ndim(shape) == 1 else ()
+    if not sizes or not all(isinstance(size, Integral) and size > 0 for size in sizes):
+        raise ModelError("shape must list the states of one or more modes, each 1 or more")
+    check_room(int(max(sizes)) * len(sizes), "the indices along one mode", "split that mode")
+    return tuple(map(int, sizes))
+
+
+def _floor(shape: Shape) -> float:
+    """Return the least relative error that rounding lets the sweeps confirm."""
+    return 20 * _NOISE * len(shape)
+
+
+def _from_every_entry(
+    kind: type[Train], function: _Function, tol: float, max_rank: int
+) -> tuple[Train, float]:
+    indices = np.column_stack(
+        np.unravel_index(np.arange(math.prod(function.shape)), function.shape)
+    )
+    values = function(indices)
+    train = kind.from_dense(values.reshape(function.shape), tol, max_rank)
+    return train, _relative(train.entries(indices) - values, values, 0.0)
+
+
+def _relative(misfit: Floats, values: Floats, typical: float) -> float:
+    """Return the root mean square of ``misfit`` over that of the values, or ``typical``."""
+    size = max(math.hypot(*values), typical * math.sqrt(len(values)))
+    return math.hypot(*misfit) / size if size else 0.0
+
+
+def _from_sweeps(
+    kind: type[Train], function: _Function, tol: float, max_rank: int, rng: np.random.Generator
+) -> tuple[Train, float]:
+    shape, target = function.shape, max(tol / 2, _floor(function.shape))
+    # Interpolation magnifies what each bond drops, so the bonds get a smaller share than usual.
+    cutoff = max(bond_tolerance(tol, len(shape)) / 30, _NOISE)
+    kept = [np.empty((0, len(shape) - 1 - mode), np.int64) for mode in range(len(shape))]
+    points = _random_indices(shape, rng)
+    worst = points[np.argsort(-np.abs(function(points)))[:_N_WORST]]
+    previous, best, least, n_stalls = None, None, math.inf, 0
+    for _ in range(_MAX_SWEEPS):
+        cores, kept = _sweep(function, kept, worst, cutoff, max_rank, rng)
+        train = kind([core.T for core in cores[::-1]] if function.mirrored else cores)
+        function.mirrored = not function.mirrored
+        points = _random_indices(shape, rng)
+        values = function(points)
+        misfit, log_norm = train.entries(points) - values, train.log_norm()
+        worst = points[np.argsort(-np.abs(misfit))[:_N_WORST]]
+        typical = scalar_times_exp(1.0, log_norm - 0.5 * float(np.log(shape).sum()))
+        error = _relative(misfit, values, typical)
+        if previous is not None:
+            error = max(error, _change(previous, train, log_norm))
+            growing = previous.max_rank < train.max_rank or sum(previous.ranks) < sum(train.ranks)
+            n_stalls = 0 if error < least / 2 else n_stalls + (not growing)
+            if best is None or error < least or growing:
+                best, least = train, error
+            if error <= target or n_stalls == 3:
+                break
+        previous = train
+    assert best is not None
+    return best.round(target), least + min(target, tol / 2) if least > target else least
+
+
+def _change(before: "TensorTrain", after: "TensorTrain", log_norm: float) -> float:
+    log_change = (after - before).log_norm()
+    return 0.0 if log_change == -math.inf else math.exp(min(log_change - log_norm, 0.0))
+
+
+def _random_indices(shape: Shape, rng: np.random.Generator) -> Ints:
+    """Draw half of the rows uniformly, and half with a bias that reaches the tensor's corners."""
+    draws = rng.random((_N_CHECKS, len(shape)))
+    draws[::2] **= np.exp(rng.uniform(-3, 3, (_N_CHECKS // 2, 1)))
+    return np.minimum((draws * shape).astype(np.int64), np.subtract(shape, 1))
+
+
+def _sweep(
+    function: _Function,
+    kept: list[Ints],
+    worst: Ints,
+    cutoff: float,
+    max_rank: int,
+    rng: np.random.Generator,
+) -> tuple[list[Floats], list[Ints]]:
+    """Return cores in the sweep's direction, and its prefixes as suffixes for the way back.
+
+    ``kept[k]`` holds suffixes that follow mode k.
+    """
+    shape = function.shape[::-1] if function.mirrored else function.shape
+    worst = worst[:, ::-1] if function.mirrored else worst
+    prefixes, cores, budget = [np.empty((1, 0), np.int64)], [], default_budget()
+    for mode, n_states in enumerate(shape):
+        rank = len(prefixes[-1])
+        rows = np.column_stack(
+            [prefixes[-1].repeat(n_states, axis=0), np.tile(np.arange(n_states), rank)]
+        )
+        if mode == len(shape) - 1:
+            cores.append(function.block(rows, worst[:1, :0]).reshape(rank, n_states, 1))
+            break
+        near = _neighbours(shape[mode + 1], kept[mode + 1], 4 + len(kept[mode]) // 2, rng)
+        sample = function.block(rows, np.concatenate([kept[mode], near, worst[:, mode + 1 :]]))
+        # Each column counts alike: the suffixes were not drawn in proportion to their weight.
+        sample /= np.maximum(np.abs(sample).max(axis=0), 1e-3 * np.abs(sample).max() or 1.0)
+        basis = algebra.split_matrix(sample, cutoff, max_rank, budget)[0]
+        chosen, core = _interpolating_rows(basis)
+        cores.append(core.reshape(rank, n_states, -1))
+        prefixes.append(rows[chosen])
+    return cores, [rows[:, ::-1] for rows in prefixes[::-1]]
+
+
+def _neighbours(n_states: int, suffixes: Ints, count: int, rng: np.random.Generator) -> Ints:
+    """Return up to ``count`` of the suffixes that put a state in front of one of these."""
+    n_pairs = n_states * len(suffixes)
+    states, rows = np.divmod(rng.permutation(n_pairs)[:count], max(len(suffixes), 1))
+    return np.column_stack([states, suffixes[rows]])
+
+
+def _interpolating_rows(basis: Floats) -> tuple[Ints, Floats]:
+    """Return rows of basis.T of nearly the greatest volume, and every row in terms of them."""
+    from scipy.linalg import qr
+
+    chosen = qr(basis, mode="r", pivoting=True, check_finite=False)[1][: len(basis)]
+    coefficients = np.linalg.solve(basis[:, chosen], basis).T
+    for _ in range(len(basis)):  # each swap multiplies the volume by the coefficient
+        row, column = divmod(int(np.abs(coefficients).argmax()), len(basis))
+        if abs(coefficients[row, column]) < 1.05:
+            break
+        change = coefficients[row] / coefficients[row, column]
+        change[column] -= 1 / coefficients[row, column]
+        coefficients -= np.outer(coefficients[:, column], change)
+        chosen[column] = row
+    return chosen, coefficients

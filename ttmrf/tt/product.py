@@ -1,0 +1,148 @@
+"""The product B1 ... Bn of matrices in the train format, rounded after each factor."""
+
+import math
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from ttmrf._blas import serial_blas
+from ttmrf._core import algebra
+from ttmrf._core.budget import Budget
+from ttmrf._typing import Floats
+from ttmrf.errors import ModelError
+from ttmrf.tt.checks import check_accuracy, default_budget
+from ttmrf.tt.cores import Effort, Gate, bond_tolerance, log_abs, scalar_times_exp
+from ttmrf.tt.matrix import TTMatrix, check_matrix, gates_of
+
+# The allowance, per core that a step rewrites, for floating-point error in that step.
+_ROUNDING = 2e-14
+
+
+@dataclass(frozen=True)
+class RoundedProduct:
+    """The estimate ``sign * exp(log_abs)``, which is within ``exp(log_error_bound)`` of Z."""
+
+    log_abs: float
+    sign: int
+    log_error_bound: float
+    max_rank: int
+
+    @property
+    def value(self) -> float:
+        return scalar_times_exp(self.sign, self.log_abs)
+
+
+@dataclass(frozen=True)
+class RowVector:
+    """A partial product, as a train of norm 1 over only those modes whose size is not 1."""
+
+    modes: list[int] = field(default_factory=list)
+    cores: list[Floats] = field(default_factory=list)
+    centre: int = 0  # the other cores are orthonormal towards this one
+    sign: int = 1
+    log_norm: float = 0.0
+    log_error_bound: float = -math.inf  # on its distance from the exact partial product
+
+    @property
+    def max_rank(self) -> int:
+        return max(map(len, self.cores), default=1)
+
+    def times(self, matrix: TTMatrix, tol: float, max_rank: int, budget: Budget) -> "RowVector":
+        """Return round(self @ matrix), touching only the span of modes on which the matrix acts."""
+        start, stop = self._window(matrix)
+        cores, nearest = self.cores.copy(), min(max(self.centre, start), stop - 1)
+        if start < stop and nearest != self.centre:
+            algebra.move_centre(cores, self.centre, nearest, budget)
+        gates, written = _gates(matrix, self.modes[start:stop])
+        effort = Effort.ITERATED if self.max_rank >= max_rank else Effort.QUICKEST
+        cores[start:stop], log_growth, sign, dropped = algebra.multiply_and_round(
+            cores[start:stop],
+            gates,
+            bond_tolerance(tol, len(written)),
+            max_rank,
+            effort,
+            True,
+            budget,
+        )
+        log_norm = self.log_norm + log_growth + matrix.log_scale
+        log_bound = matrix.log_norm_bound()
+        rounding = _ROUNDING * (len(gates) + 1) + 4e-16 * abs(max(log_norm, -1e12))
+        errors = [
+            self.log_error_bound + log_bound,
+            log_norm + log_abs(dropped / math.sqrt(max(1 - dropped**2, 1e-16))),
+            self.log_norm + log_bound + math.log(rounding),
+        ]
+        return RowVector(
+            self.modes[:start] + written + self.modes[stop:],
+            cores,
+            start + len(written) - 1 if written else self.centre * bool(cores),
+            self.sign * sign,
+            log_norm,
+            float(np.logaddexp.reduce(errors)),
+        )
+
+    def _window(self, matrix: TTMatrix) -> tuple[int, int]:
+        if not matrix.acting:
+            return 0, 0
+        start = bisect_left(self.modes, min(matrix.acting))
+        stop = bisect_right(self.modes, max(matrix.acting))
+        # Unless it is the whole train, a window must have a core both before and after the step.
+        vanishes = all(core.shape[2] == 1 for core in matrix.acting.values())
+        if start == stop or vanishes:
+            return (start - 1, stop) if start > 0 else (start, min(stop + 1, len(self.modes)))
+        return start, stop
+
+
+def _gates(matrix: TTMatrix, modes: list[int]) -> tuple[list[Gate], list[int]]:
+    """Return the matrix's gates on a window that has these modes, and the modes it leaves."""
+    gates: list[Gate] = []
+    written, bond = [], 1
+    for mode in sorted({*modes, *matrix.acting}):
+        core = matrix.acting.get(mode)
+        if core is None:
+            gates.append((bond, True, True))
+        else:
+            _, n_rows, n_columns, bond = core.shape
+            gates += gates_of(core, n_rows > 1, n_columns > 1)
+        if gates[-1][2]:
+            written.append(mode)
+    return gates, written
+
+
+def rounded_product(
+    matrices: Iterable[TTMatrix], tol: float = 1e-8, max_rank: int | None = None
+) -> RoundedProduct:
+    """Estimate Z = B1 ... Bn by f = round(f B, tol), where B1 has one row and Bn one column.
+
+    The bound on |Z - estimate| is that of Novikov et al. (2014): the sum over k of what step k
+    dropped, times the product over j > k of ``Bj.log_norm_bound()``. It is often very loose.
+    Raises ModelError if the shapes do not chain.
+
+    >>> row = TTMatrix([np.ones((1, 1, 2, 1))] * 2000)
+    >>> round(rounded_product([row, row.T]).log_abs / math.log(2))
+    2000
+    """
+    limit, budget = check_accuracy(tol, max_rank), default_budget()
+    vector, previous, rank = RowVector(), None, 1
+    with serial_blas:
+        for k, matrix in enumerate(matrices):
+            _check_follows(previous, matrix, k)
+            vector, previous = vector.times(matrix, tol, limit, budget), matrix
+            rank = max(rank, vector.max_rank)
+    if previous is None or vector.modes:
+        raise ModelError("the product must end with a matrix of one column")
+    sign = vector.sign if vector.log_norm > -math.inf else 0
+    return RoundedProduct(vector.log_norm, sign, vector.log_error_bound, rank)
+
+
+def _check_follows(previous: TTMatrix | None, matrix: TTMatrix, k: int) -> None:
+    check_matrix(matrix, f"matrix {k}")
+    if previous is None:
+        if matrix.sizes(0):
+            raise ModelError("the product must start with a matrix of one row")
+    elif previous.ndim != matrix.ndim or previous.sizes(1) != matrix.sizes(0):
+        raise ModelError(
+            f"the rows of matrix {k} must have the same modes as the columns of matrix {k - 1}"
+        )

@@ -1,0 +1,259 @@
+"""The tensor train that users hold."""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from numbers import Real
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ttmrf._blas import serial_blas
+from ttmrf._core import algebra
+from ttmrf._typing import Floats, Ints, Shape
+from ttmrf.errors import ModelError
+from ttmrf.tt import checks, cross, minimum
+from ttmrf.tt import cores as arithmetic
+from ttmrf.tt.cores import Gate, log_abs, scalar_times_exp
+
+
+class TensorTrain:
+    """An immutable array whose entry (i, j, ...) is ``cores[0][:, i] @ cores[1][:, j] @ ...``.
+
+    It keeps its overall size as a logarithm, so no operation overflows however long the train.
+
+    >>> a = TensorTrain.from_dense(np.arange(24).reshape(2, 3, 4))
+    >>> a.ranks, round(a[1, 2, 3]), round((a * a).sum())
+    ((1, 2, 2, 1), 23, 4324)
+    """
+
+    __array_ufunc__ = None  # so that a NumPy scalar on the left defers to this class
+    __iter__ = None
+
+    def __init__(self, cores: Iterable[ArrayLike], log_scale: float = 0.0) -> None:
+        """Copy cores of shape (left_rank, n_states, right_rank), to be scaled by exp(log_scale).
+
+        Raises ModelError if their ranks do not chain from 1 to 1, or an entry is not finite.
+        """
+        axes = ("left_rank", "n_states", "right_rank")
+        self._cores, self._log_scale = checks.checked_cores(cores, axes, log_scale)
+
+    @classmethod
+    def adopt(cls, cores: list[Floats], log_scale: float = 0.0) -> Self:
+        """Wrap C-ordered float64 cores of moderate size, without checking or copying them."""
+        train = cls.__new__(cls)
+        train._cores, train._log_scale = cores, log_scale
+        return train
+
+    @classmethod
+    def from_dense(cls, array: ArrayLike, tol: float = 1e-12, max_rank: int | None = None) -> Self:
+        """Compress an array by TT-SVD, to a relative Frobenius error of ``tol``."""
+        limit = checks.check_accuracy(tol, max_rank)
+        values, log_scale = checks.scaled_copy(array, "the array")
+        if values.ndim == 0:
+            raise ModelError("the array must have at least one axis")
+        return cls.adopt(arithmetic.tt_svd(values, tol, limit), log_scale)
+
+    @classmethod
+    def from_function(
+        cls,
+        f: Callable[[Ints], ArrayLike],
+        shape: Sequence[int],
+        tol: float = 1e-8,
+        seed: int | None = 0,
+        max_rank: int | None = None,
+    ) -> Self:
+        """Interpolate ``f``, which maps (k, len(shape)) indices to k values, from few entries.
+
+        Ranks grow until the relative Frobenius error, as judged on fresh entries, is ``tol``;
+        if it stays above, there is an AccuracyWarning. A feature that no sample meets is missed.
+
+        >>> TensorTrain.from_function(lambda x: np.sin(x.sum(axis=1)), [4] * 50).max_rank
+        2
+        """
+        return cross.interpolate(cls, f, shape, tol, seed, max_rank)
+
+    @property
+    def cores(self) -> list[Floats]:
+        """Copies of the cores, with the scale spread over them: their product is the tensor."""
+        return arithmetic.spread_scale(self._cores, self._log_scale)
+
+    @property
+    def shape(self) -> Shape:
+        return tuple([core.shape[1] for core in self._cores])
+
+    @property
+    def ndim(self) -> int:
+        return len(self._cores)
+
+    @property
+    def ranks(self) -> tuple[int, ...]:
+        """The ndim + 1 bond sizes, the first and last of which are 1."""
+        return (*map(len, self._cores), 1)
+
+    @property
+    def max_rank(self) -> int:
+        return max(self.ranks)
+
+    def __repr__(self) -> str:
+        return (
+            f"<TensorTrain: {self.ndim} modes of up to {max(self.shape)} states, "
+            f"ranks up to {self.max_rank}>"
+        )
+
+    def to_dense(self) -> Floats:
+        """Return the whole array; raise ResourceLimitError if it would not fit."""
+        return arithmetic.contract(self._cores, self._log_scale).reshape(self.shape)
+
+    def __getitem__(self, index: Any) -> float:
+        """Return one entry, given an index for every mode."""
+        return float(self.entries([index if np.ndim(index) else [index]])[0])
+
+    def entries(self, indices: ArrayLike) -> Floats:
+        """Return the entry at each row of ``indices``, which is (k, ndim)."""
+        rows = np.asarray(indices)
+        if rows.ndim != 2 or rows.shape[1] != self.ndim or rows.dtype.kind not in "iu":
+            raise ModelError(f"an index is {self.ndim} whole numbers, one for each mode")
+        outside = (rows < 0) | (rows >= self.shape)
+        if outside.any():
+            row, mode = np.argwhere(outside)[0]
+            raise ModelError(
+                f"mode {mode} has states 0 to {self.shape[mode] - 1}, not {rows[row, mode]}"
+            )
+        rows = np.ascontiguousarray(rows, np.int64)
+        values, log_scales = algebra.entries(self._cores, rows, checks.default_budget())
+        return arithmetic.times_exp(values, log_scales + self._log_scale)
+
+    def __add__(self, other: "TensorTrain | float") -> Self:
+        """Add exactly, so that the ranks add. A number is added to every entry."""
+        if isinstance(other, Real):
+            other = self._ones() * other
+        if not isinstance(other, TensorTrain):
+            return NotImplemented
+        self._check_partner(other)
+        if -math.inf in (self._log_scale, other._log_scale):
+            larger = self if other._log_scale == -math.inf else other
+            return self.adopt(larger._cores, larger._log_scale)
+        return self.adopt(
+            *arithmetic.add(self._cores, self._log_scale, other._cores, other._log_scale)
+        )
+
+    __radd__ = __add__
+
+    def __neg__(self) -> Self:
+        return self * -1.0
+
+    def __sub__(self, other: "TensorTrain | float") -> Self:
+        return self + -other if isinstance(other, TensorTrain | Real) else NotImplemented
+
+    def __rsub__(self, other: float) -> Self:
+        return -self + other
+
+    def __mul__(self, other: "TensorTrain | float") -> Self:
+        """Scale by a number, or take the exact Hadamard product, in which the ranks multiply."""
+        if isinstance(other, TensorTrain):
+            self._check_partner(other)
+            cores = arithmetic.hadamard(self._cores, other._cores)
+            return self.adopt(cores, self._log_scale + other._log_scale + arithmetic.rescale(cores))
+        if not isinstance(other, Real):
+            return NotImplemented
+        factor, log_scale = checks.scaled_copy(float(other), "the number")
+        first = self._cores[0] * factor
+        log_scale += algebra.rescale(first) if other else -math.inf
+        return self.adopt([first, *self._cores[1:]], self._log_scale + log_scale)
+
+    __rmul__ = __mul__
+
+    def __truediv__(self, other: float) -> Self:
+        return self * (1 / float(other)) if isinstance(other, Real) else NotImplemented
+
+    def kron(self, other: "TensorTrain") -> Self:
+        """Return the Kronecker product of the flattened arrays: these modes, then the other's."""
+        _check_train(other)
+        return self.adopt(self._cores + other._cores, self._log_scale + other._log_scale)
+
+    def round(self, tol: float = 1e-8, max_rank: int | None = None) -> Self:
+        """Lower the ranks, to a relative Frobenius error of ``tol`` unless ``max_rank`` binds."""
+        return self._rounded([(1, True, True)] * self.ndim, 0.0, tol, max_rank)
+
+    def hadamard(
+        self, other: "TensorTrain", tol: float = 1e-8, max_rank: int | None = None
+    ) -> Self:
+        """Return ``(self * other).round(tol, max_rank)``, without forming the exact product."""
+        self._check_partner(other)
+        gates: list[Gate] = [(core, True, True) for core in other._cores]
+        return self._rounded(gates, other._log_scale, tol, max_rank)
+
+    def _rounded(
+        self, gates: list[Gate], log_scale: float, tol: float, max_rank: int | None
+    ) -> Self:
+        cores, log_norm = arithmetic.round_product(self._cores, gates, self.ndim, tol, max_rank)
+        return self.adopt(cores, self._log_scale + log_scale + log_norm)
+
+    def dot(self, other: "TensorTrain") -> float:
+        """Return the sum of the entrywise product; it is infinite if too large for a float."""
+        return scalar_times_exp(*self._overlap(other))
+
+    def log_dot(self, other: "TensorTrain") -> float:
+        """Return the log of ``dot``; raise ModelError if that is negative."""
+        value, log_scale = self._overlap(other)
+        if value < 0 and log_scale > -math.inf:
+            raise ModelError("the sum is negative and has no logarithm; negate the train first")
+        return log_abs(value) + log_scale
+
+    def sum(self) -> float:
+        return self.dot(self._ones())
+
+    def log_sum(self) -> float:
+        """Return the log of the sum of all entries; raise ModelError if the sum is negative."""
+        return self.log_dot(self._ones())
+
+    def norm(self) -> float:
+        """Return the Frobenius norm. That of ``a - b`` is good to about 1e-14 of ``a.norm()``."""
+        return scalar_times_exp(*self._norm())
+
+    def log_norm(self) -> float:
+        value, log_scale = self._norm()
+        return log_abs(value) + log_scale
+
+    def minimum(self, width: int = 64, seed: int | None = 0) -> tuple[float, tuple[int, ...]]:
+        """Return the least entry found, and its index, by a beam of ``width`` partial indices.
+
+        This is a heuristic, since the problem is NP-hard. A wider beam misses less often.
+        """
+        if not isinstance(width, int | np.integer) or width < 1:
+            raise ModelError(f"width must be a whole number, 1 or more; got {width!r}")
+        chain = minimum.Chain(
+            self.shape,
+            [core.reshape(len(core), -1).T for core in self._cores],
+            [core.transpose(1, 0, 2).reshape(-1, core.shape[2]) for core in self._cores],
+        )
+        index = minimum.search(chain, width, seed, checks.default_budget())
+        assert index is not None  # the budget has no deadline
+        return self[index], tuple(index.tolist())
+
+    def _overlap(self, other: "TensorTrain") -> tuple[float, float]:
+        self._check_partner(other)
+        with serial_blas:
+            value, log_scale, _ = algebra.overlap(
+                self._cores, other._cores, checks.default_budget()
+            )
+        return value, log_scale + self._log_scale + other._log_scale
+
+    def _norm(self) -> tuple[float, float]:
+        with serial_blas:
+            value, log_scale = algebra.norm(self._cores, checks.default_budget())
+        return value, log_scale + self._log_scale
+
+    def _ones(self) -> Self:
+        ones = {n_states: np.ones((1, n_states, 1)) for n_states in set(self.shape)}
+        return self.adopt([ones[n_states] for n_states in self.shape])
+
+    def _check_partner(self, other: "TensorTrain") -> None:
+        _check_train(other)
+        checks.check_same_shape(self.shape, other.shape)
+
+
+def _check_train(other: object) -> None:
+    if not isinstance(other, TensorTrain):
+        raise ModelError(f"expected a TensorTrain, not {type(other).__name__}")

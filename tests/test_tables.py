@@ -94,7 +94,7 @@ def test_grid_matches_transfer_matrix_within_any_memory(coupling):
     plain = solve(graph)
     assert plain.log_z == pytest.approx(transfer_log_z(14, 12, graph), rel=1e-13)
     slices = []
-    for memory in (2_000_000, 800_000, 600_000):
+    for memory in (2_000_000, 1_000_000, 700_000):
         plan = plan_tables(graph, Budget(memory=memory), Want.FACTORS)
         estimate = sum_tables(graph, plan, Want.FACTORS, Budget(memory=memory))
         assert plan.memory <= memory
@@ -143,6 +143,12 @@ def test_huge_penalties_that_never_bind_cost_no_accuracy():
     graph = graph_of([np.zeros(3)] * 50, [((i, i + 1), 1e30 * np.eye(3)) for i in range(49)])
     estimate = solve(graph)
     assert abs(estimate.log_z - math.log(3 * 2**49)) <= estimate.error < 1e-9
+
+
+def test_error_covers_energies_that_cancel():
+    graph = graph_of([[1e12, 1e12], [-1e12, -1e12]], [((0, 1), np.full((2, 2), 0.1))])
+    estimate = solve(graph)
+    assert 1e-6 < abs(estimate.log_z - (math.log(4) - 0.1)) <= estimate.error < 1e-2
 
 
 @pytest.mark.parametrize("star", [False, True])
@@ -221,7 +227,7 @@ def dask_executor(stack):
 
 @pytest.mark.parametrize("kind", ["processes", "dask"])
 def test_slices_run_on_an_executor(kind):
-    graph, budget = clique(14, 1.0), Budget(memory=45_000)
+    graph, budget = clique(14, 1.0), Budget(memory=80_000)
     plan = plan_tables(graph, budget, Want.FACTORS)
     assert plan.n_slices >= 8
     with ExitStack() as stack:
@@ -233,7 +239,7 @@ def test_slices_run_on_an_executor(kind):
 
 
 def test_cancelled_slices_leave_a_lower_bound():
-    graph, budget = clique(14, 1.0), Budget(memory=45_000)
+    graph, budget = clique(14, 1.0), Budget(memory=80_000)
 
     class Cancelling(ThreadPoolExecutor):
         n_tasks = 0

@@ -1,14 +1,11 @@
 """Exact marginals beside pyAgrum, live, and libDAI's stored time; planning; a very long chain."""
 
 import argparse
-import gzip
 import json
 import multiprocessing
 import resource
 import statistics
-import tempfile
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from pathlib import Path
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -23,7 +20,7 @@ from ttmrf.inference.prepare import Prepared
 from ttmrf.inference.table_plan import plan_tables
 
 QUICK_SECONDS = 2.5  # by default, leave out models that took pyAgrum longer in the stored run
-PEER_TIMEOUT = 40.0
+PEER_TIMEOUT = 120.0
 PEER_MEMORY = 6 * 2**30
 
 
@@ -108,25 +105,20 @@ def guarded_pyagrum(chosen: Iterable[Case]) -> Iterator[float | None]:
             while remaining:
                 try:
                     yield pool.apply_async(time_pyagrum, [remaining.pop(0)]).get(PEER_TIMEOUT)
-                except (multiprocessing.TimeoutError, MemoryError):
+                except multiprocessing.TimeoutError:
                     yield None
                     break
 
 
 def time_pyagrum(case: Case) -> float | None:
-    """Return the seconds for all marginals, loading apart; None if they are wrong."""
+    """Return the seconds for all marginals, loading apart; None if it fails or they are wrong."""
     import pyagrum
 
     pyagrum.setNumberOfThreads(1)
     model, evidence = case.load()
-    if "evidence" in case.reference:
-        with tempfile.TemporaryDirectory() as folder:
-            path = Path(folder) / "network.bif"
-            path.write_bytes(gzip.decompress(case.path.read_bytes()))
-            network = pyagrum.loadBN(str(path))
-        engine: Callable[[Any], Any] = pyagrum.LazyPropagation
-    else:
-        network, engine = markov_field(model), pyagrum.ShaferShenoyMRFInference
+    directed = "evidence" in case.reference
+    network = peer_network(model, pyagrum.BayesNet() if directed else pyagrum.MarkovRandomField())
+    engine = pyagrum.LazyPropagation if directed else pyagrum.ShaferShenoyMRFInference
     observed = {str(name): model.states(name).index(state) for name, state in evidence.items()}
 
     def all_marginals() -> dict[Any, Any]:
@@ -135,25 +127,33 @@ def time_pyagrum(case: Case) -> float | None:
         inference.makeInference()
         return {name: inference.posterior(str(name)) for name in model.variables}
 
-    timing = timed(all_marginals, 5, 1.0)
+    try:
+        timing = timed(all_marginals, 5, 1.0)
+    except (pyagrum.GumException, MemoryError):
+        return None
     marginals = {name: table.toarray() for name, table in timing.value.items()}
     return timing.seconds if case.marginal_error(marginals) < 1e-5 else None
 
 
-def markov_field(model: ttmrf.Model) -> Any:
-    """Build it factor by factor: pyAgrum's UAI reader ignores the order of a scope."""
+def peer_network(model: ttmrf.Model, network: Any) -> Any:
+    """Fill an empty pyAgrum network.
+
+    Its own readers will not do: one ignores the order of a UAI scope, the other refuses some names.
+    """
     import pyagrum
 
-    field = pyagrum.MarkovRandomField()
     for name, n_states in zip(model.variables, model.n_states, strict=True):
-        field.add(pyagrum.RangeVariable(str(name), "", 0, n_states - 1))
-    merged: dict[tuple[int, ...], Any] = {}  # it allows one factor for each set of variables
+        network.add(pyagrum.RangeVariable(str(name), "", 0, n_states - 1))
+    tables: dict[frozenset[str], Any] = {}  # it allows one factor for each set of variables
     for factor in range(model.n_factors):
-        scope = model.scope(factor)
-        energies = model.factor_energies(factor).transpose(np.argsort(scope))
-        merged[tuple(sorted(scope))] = merged.get(tuple(sorted(scope)), 0.0) + energies
-    for scope, energies in merged.items():
-        table = field.addFactor([str(name) for name in scope])
-        axes = [scope.index(int(name)) for name in reversed(table.names)]
-        table.fillWith(np.exp(-energies).transpose(axes).ravel().tolist())
-    return field
+        scope = [str(name) for name in model.scope(factor)]
+        if isinstance(network, pyagrum.BayesNet):
+            for parent in scope[:-1]:
+                network.addArc(parent, scope[-1])
+            table = network.cpt(scope[-1]).fillWith(1.0)
+        elif (table := tables.get(frozenset(scope))) is None:
+            table = tables[frozenset(scope)] = network.addFactor(scope).fillWith(1.0)
+        axes = [scope.index(name) for name in reversed(table.names)]
+        weights = table.toarray() * np.exp(-model.factor_energies(factor)).transpose(axes)
+        table.fillWith(weights.ravel().tolist())
+    return network

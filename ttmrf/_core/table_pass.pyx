@@ -94,6 +94,7 @@ cdef class TablePass:
         cdef int64_t n_scope = node.left != ONE, inner, i, entry
         cdef int32_t v, axis, state, n_states
         cdef const double* unary
+        cdef double lowest
         if node.left == FACTOR:
             self.move_entries(index, table, <double*>g.energies + g.table_start[node.right], False)
             scope = g.scope + g.scope_start[node.right]
@@ -109,12 +110,14 @@ cdef class TablePass:
                     n_states = g.n_states[v]
                     break
                 inner *= self.tree.n_states[node.axes[axis]]
-            entry = 0
+            entry, lowest = 0, 0.0
             while entry < node.size:
                 for state in range(n_states):
                     for i in range(entry, entry + inner):
+                        lowest = min(lowest, min(table[i], unary[state]))
                         table[i] += unary[state]
                     entry += inner
+            self.ledger.rounding -= n_scope * lowest  # large terms may cancel, but not their errors
 
     cdef void tally(self, int64_t terms, double span) noexcept nogil:
         """Count a sum's roundings; ``span`` is negative for weights. Most of them cancel."""

@@ -1,7 +1,7 @@
 """Plan exact elimination: find a cheap tree of tables, and make it fit the memory.
 
 Every search is paid for out of the time that it could save. Its effort is counted in steps and
-not read from the clock, so a seed gives the same plan on any machine.
+not read from the clock, so that a seed gives the same plan every time.
 """
 
 import math
@@ -33,7 +33,7 @@ _PER_ROTATION = 40 * _STEP
 
 _ROUND_TRIP = 3.3  # the cost of a pass to the root and back, in passes to the root
 _SAVING_SHARE = 0.3  # a search may take this share of the time that it might save,
-_LIMIT_SHARE = 0.03  # or, while no plan is good enough, this share of the limit
+_LIMIT_SHARE = 0.02  # or, while no plan is good enough, this share of the limit
 _LONGEST_SEARCH = 600.0
 # Annealing has cut the log of an order's cost by up to a third. Beyond this power, give up.
 _HOPEFUL_POWER = 1.6
@@ -90,8 +90,11 @@ def plan_tables(
     Labellings and samples need a pass back from the root, as marginals do: plan them with
     ``Want.VARIABLES``. ``order`` is used as it is; ``hints`` compete with the other candidates.
     """
-    limit = min(rival_seconds, budget.remaining)
-    search = _Search(graph, budget, want > Want.LOG_Z, limit, seed or 0)
+    remaining = budget.remaining
+    limit = min(rival_seconds, remaining)
+    # Rounded down, lest the plan depend on the moment at which the clock was read.
+    steady = 2.0 ** math.floor(math.log2(remaining)) if 0 < remaining < math.inf else remaining
+    search = _Search(graph, budget, want, min(rival_seconds, steady), seed or 0)
     if search.floor > limit or (order is None and not hints and search.has_hopeless_part()):
         return None
     if order is None:
@@ -104,7 +107,7 @@ def plan_tables(
 
 def table_size(graph: Graph, *, order: Ints | None = None, hints: Sequence[Ints] = ()) -> TableSize:
     """Measure ``order``, or the best that is quickly found, however wide it is."""
-    search = _Search(graph, Budget(), False, math.inf, 0)
+    search = _Search(graph, Budget(), Want.LOG_Z, math.inf, 0)
     if order is not None:
         search.consider(order)
     elif hints or not search.has_hopeless_part():
@@ -114,13 +117,22 @@ def table_size(graph: Graph, *, order: Ints | None = None, hints: Sequence[Ints]
     return search.size
 
 
+def answer_bytes(graph: Graph, want: Want, n_slices: int) -> int:
+    """Return the memory for the marginals wanted, and for their partial sums over slices."""
+    entries = len(graph.unary) if want >= Want.VARIABLES else 0
+    if want >= Want.FACTORS:
+        entries += int(graph.entry_start[-1])
+    return 8 * entries * (1 if n_slices == 1 else n_slices.bit_length() + 2)
+
+
 class _Search:
-    def __init__(self, graph: Graph, budget: Budget, returning: bool, limit: float, seed: int):
-        self.graph, self.budget, self.returning, self.seed = graph, budget, returning, seed % 2**63
-        self.passes = _ROUND_TRIP if returning else 1.0
+    """The best order so far, and the seconds of search that it has taken."""
+
+    def __init__(self, graph: Graph, budget: Budget, want: Want, limit: float, seed: int) -> None:
+        self.graph, self.budget, self.want, self.seed = graph, budget, want, seed % 2**62
+        self.passes = _ROUND_TRIP if want > Want.LOG_Z else 1.0
         self.floor = self.passes * _PER_FACTOR * max(graph.n_factors, graph.n_variables)
-        # Rounded down, lest the plan depend on the moment at which the clock was read.
-        self.limit = 2.0 ** math.floor(math.log2(min(max(limit, 1e-9), 1e9)))
+        self.limit = min(max(limit, 1e-9), 1e9)
         self.hopeful_bits = min(
             _HOPEFUL_POWER * math.log2(self.limit / self.passes / _PER_ENTRY + 2), _MAX_BITS
         )
@@ -235,14 +247,16 @@ class _Search:
 
     def fitted(self, tree: TableTree, annealing_seconds: float) -> TablePlan | None:
         """Condition on one variable after another until the tables fit."""
-        n_slices = 1
+        n_slices, returning = 1, self.want > Want.LOG_Z
         while True:
-            memory, segment_size = tree.storage(self.returning, self.budget)
-            passes = self.passes + (self.returning and segment_size < tree.entries)
+            answers = answer_bytes(self.graph, self.want, n_slices)
+            budget = self.budget.share(memory=self.budget.memory - answers)
+            memory, segment_size = tree.storage(returning, budget)
+            passes = self.passes + (returning and segment_size < tree.entries)
             seconds = n_slices * (passes * tree.seconds + _PER_SLICE)
-            if memory <= self.budget.memory:
-                return TablePlan(tree, seconds, memory, n_slices)
-            if seconds > 2 * self.limit or tree.largest <= 1 or not self.budget.remaining:
+            if memory <= budget.memory:
+                return TablePlan(tree, seconds, memory + answers, n_slices)
+            if seconds > 2 * self.limit or tree.largest <= 1 or not budget.remaining:
                 return None
             variable = tree.best_to_condition()
             n_slices *= int(self.graph.n_states[variable])

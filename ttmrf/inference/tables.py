@@ -21,7 +21,7 @@ from ttmrf._core.table_sums import Summation
 from ttmrf._core.table_tree import TableTree
 from ttmrf._typing import Floats, Ints
 from ttmrf.inference.estimate import Estimate, Want
-from ttmrf.inference.table_plan import TablePlan
+from ttmrf.inference.table_plan import TablePlan, answer_bytes
 
 _TASK_SECONDS = 0.2  # slices are sent to an executor in runs that take about this long
 _TASKS_IN_FLIGHT = 64
@@ -70,6 +70,7 @@ def sum_tables(
     If the budget runs out, return None, or the lower bound that the finished slices give, with an
     infinite error. Slices run on the ``executor`` if there is one, each within the budget's memory.
     """
+    budget = budget.share(memory=budget.memory - answer_bytes(graph, want, plan.n_slices))
     tree = _tree_within(graph, plan, want > Want.LOG_Z, budget)
     if tree is None:
         return None

@@ -3,7 +3,7 @@
 import numpy as np
 
 import ttmrf
-from ttmrf._typing import Floats
+from ttmrf._typing import Floats, Ints
 
 
 def spin_glass_arrays(
@@ -64,3 +64,10 @@ def stereo_costs(height: int, width: int, n_labels: int, seed: int) -> Floats:
     left += rng.normal(0, 10, left.shape)
     shifted = np.stack([np.roll(right, d, axis=1) for d in range(n_labels)], axis=-1)
     return np.minimum(np.abs(left[..., None] - shifted).round(), 60)
+
+
+def grid_edges(height: int, width: int) -> Ints:
+    """Return the pairs of neighbours in a grid that is numbered row by row."""
+    site = np.arange(height * width).reshape(height, width)
+    ends = [(site[:, :-1], site[:, 1:]), (site[:-1], site[1:])]
+    return np.concatenate([np.stack(pair, axis=-1).reshape(-1, 2) for pair in ends])

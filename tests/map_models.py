@@ -6,12 +6,6 @@ from benchmarks.models import segmentation_costs
 from ttmrf import Model, factors
 
 
-def grid_edges(height, width):
-    site = np.arange(height * width).reshape(height, width)
-    ends = [(site[:, :-1], site[:, 1:]), (site[:-1], site[1:])]
-    return np.concatenate([np.stack(pair, axis=-1).reshape(-1, 2) for pair in ends])
-
-
 def mixed_model(seed):
     """A small frustrated model with tables, distances, ties, hard zeros and negative energies."""
     rng = np.random.default_rng(seed)

@@ -11,8 +11,8 @@ import numpy as np
 import pytest
 
 import ttmrf
-from benchmarks.models import spin_glass
-from tests.map_models import grid_edges, mixed_model, planted_glass, segmentation
+from benchmarks.models import grid_edges, spin_glass
+from tests.map_models import mixed_model, planted_glass, segmentation
 from tests.reference import Enumeration
 from ttmrf import Model, factors
 

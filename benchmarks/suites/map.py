@@ -88,7 +88,9 @@ def corpus_cases() -> Iterator[Case]:
                 height, width = map(int, re.findall(r"\d+", entry["file"])[:2])
                 pixels = height, width
             hard = not (solvers["toulbar2"]["proven"] or solvers["toulbar2_vac"]["proven"])
-            yield Case(entry["file"].removesuffix(".h5"), ttmrf.read(folder / entry["file"]), pixels, hard)
+            yield Case(
+                entry["file"].removesuffix(".h5"), ttmrf.read(folder / entry["file"]), pixels, hard
+            )
 
 
 def solved(model: ttmrf.Model, **options: Any) -> Timing:
@@ -116,7 +118,9 @@ def rows(seed: int) -> Iterator[Row]:
         if pixels:
             peer = alpha_expansion(model, pixels)
             own, against = reaching(model, peer), ("alpha-expansion", peer.seconds, 2.0)
-            yield Row(f"MAP to the peer's energy, {name}", own.seconds, own.megabytes, None, *against)
+            yield Row(
+                f"MAP to the peer's energy, {name}", own.seconds, own.megabytes, None, *against
+            )
         elif not hard:
             own = timed(lambda model=model: ttmrf.top_k(model, threads=1), 5, 0.5)
             peer = toulbar2(model, 5, below=own.value.energies[-1] + 1e-6)

@@ -1,7 +1,7 @@
 """What the stages minimise: a graph, and pairs whose energy depends on a distance."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -9,6 +9,7 @@ import numpy as np
 from ttmrf._core.ascent import Ascent
 from ttmrf._core.budget import Budget
 from ttmrf._core.graph import Graph
+from ttmrf._core.nesting import absorb_nested
 from ttmrf._core.reduction import Reduction
 from ttmrf._core.relaxation import Relaxation
 from ttmrf._typing import Bools, Floats, Ints
@@ -81,6 +82,11 @@ class Problem:
     hints: list[Ints] = field(default_factory=list)
     path: tuple[Reduction, ...] = ()  # from the first problem to this one
 
+    @property
+    def is_nearly_a_tree(self) -> bool:
+        n_joins = len(self.graph.scope) - self.graph.n_factors + len(self.pairs.weights)
+        return n_joins <= 1.1 * self.graph.n_variables
+
     def ascent(self, budget: Budget) -> Ascent:
         """Start a dual ascent; raise MemoryError if its messages do not fit."""
         pairs = self.pairs
@@ -142,6 +148,15 @@ class Problem:
             hints=[mapped(hint) for hint in self.hints],
             path=(*self.path, reduction),
         )
+
+    def unnested(self, n_entries: float) -> "Problem":
+        """Return the problem with nested factors added into their hosts, if there is room."""
+        if len(self.pairs.weights) and not self.fits(self.alive, n_entries):
+            return self
+        absorbed = absorb_nested(*self._tabulated, n_entries)
+        if absorbed is None:
+            return self
+        return replace(self, graph=absorbed[0], scale=absorbed[1], pairs=NO_PAIRS)
 
     @cached_property
     def _tabulated(self) -> tuple[Graph, Floats]:

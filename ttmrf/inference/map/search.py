@@ -58,7 +58,15 @@ class Search:
     def remaining(self) -> float:
         return min(self.budget.remaining, _HORIZON)
 
+    @property
+    def room(self) -> float:
+        """The entries of new tables that a transformation may write."""
+        return min(_NEW_ENTRIES, self.budget.memory / _BYTES_PER_NEW_ENTRY)
+
     def run(self) -> None:
+        starts = self.problem.graph.scope_start
+        if (starts[1:] - starts[:-1]).max(initial=0) > 2:
+            self.problem = self.problem.unnested(self.room)
         climb = self.climb()
         if not self.done:
             self.improve(climb)
@@ -72,7 +80,7 @@ class Search:
         del climb  # its messages can be most of the memory in use
         remainder = self.restricted(alive)
         if remainder is not None:
-            self.finish(remainder)
+            self.finish(remainder.unnested(self.room))
 
     def climb(self) -> Climb:
         """Ascend. Once that gets slow, see at each pause if exact stages can take over."""
@@ -84,16 +92,18 @@ class Search:
                 climb.expand()
                 if pause % 4 == 3:
                     climb.dive(n_sweeps)
+            if pause == 0 and climb.sweep_seconds > _SLOW_SWEEP and self.problem.is_nearly_a_tree:
+                self.shortcut(climb, 10 * self.elapsed)
             if pause >= 3:
                 self.split(climb, self.elapsed)
-                if not self.done and climb.ascent.n_undecided <= _LARGE:
-                    self.shortcut(climb)
+                if climb.ascent.n_undecided <= _LARGE:
+                    self.shortcut(climb, self.elapsed)
         return climb
 
-    def shortcut(self, climb: Climb) -> None:
+    def shortcut(self, climb: Climb, seconds: float) -> None:
         alive = climb.alive()
-        if self.fits(alive) and (remainder := self.restricted(alive)):
-            self.eliminate(remainder, self.plan(remainder, self.elapsed))
+        if not self.done and self.fits(alive) and (remainder := self.restricted(alive)):
+            self.eliminate(remainder, self.plan(remainder, seconds))
 
     def split(self, climb: Climb, seconds: float) -> None:
         """On a large problem, solve only where the messages leave doubt."""
@@ -147,10 +157,10 @@ class Search:
         if self.done or self.eliminate(problem, self.plan(problem, _QUICKER_THAN_HIGHS)):
             return
         climb.anneal(min(self.elapsed, self.remaining / 10), self.options.seed)
-        if sparse:
-            self.beam(climb, 64, min(4 * self.elapsed + _MOMENT * 10, self.remaining / 3))
         if not sparse or graph.n_states.max() > 2:
             self.branch(climb, min(_BRANCHING_TRIAL, self.remaining / 10))
+        if sparse:
+            self.beam(climb, 64, min(4 * self.elapsed + _MOMENT * 10, self.remaining / 3))
         self.persist(climb, sparse)
 
     def persist(self, climb: Climb, sparse: bool) -> None:
@@ -200,8 +210,7 @@ class Search:
             self.ranking.offer(problem.lifted(states), problem.graph.score(states), "beam")
 
     def fits(self, alive: Bools) -> bool:
-        n_entries = min(_NEW_ENTRIES, self.budget.memory / _BYTES_PER_NEW_ENTRY)
-        return self.problem.fits(alive, n_entries)
+        return self.problem.fits(alive, self.room)
 
     def restricted(self, alive: Bools) -> Problem | None:
         """Return the problem on the only states that matter; None if no labelling is left."""

@@ -15,6 +15,7 @@ from tests.reference import Enumeration
 from tests.structured_cases import CASES, model_around
 from ttmrf import AccuracyWarning, Model, ModelError, ResourceLimitError, factors
 from ttmrf.inference.prepare import Prepared
+from ttmrf.model.lowering.tabulation import tabulated
 
 
 def assert_sums_match(model, evidence, exact):
@@ -114,6 +115,65 @@ def test_sum_and_threshold_match_the_poisson_binomial(denominator):
         log_tail = math.log(sum(ways[t:])) - 200 * math.log(denominator)
         result = ttmrf.log_partition(query(factors.Threshold(t), 2), {200: 1})
         assert result.log_z == pytest.approx(log_tail, abs=1e-9)
+
+
+def test_a_long_weighted_sum_is_held_in_digits():
+    rng = np.random.default_rng(0)
+    inner = [rng.integers(0, 40, 3) + shift for shift in (-20, 20) * 30]
+    outer, chances = rng.integers(0, 4, 2400), rng.dirichlet(np.ones(3), 60)
+    model = Model([3] * 60 + [4])
+    model.add_factors(np.arange(60)[:, None], weights=chances)
+    model.add_factor(range(61), factors.Additive(inner, outer))
+    weights, least = np.eye(1, 2400)[0], np.where(np.arange(2400), np.inf, 0.0)
+    for row, row_chances in zip(inner, chances, strict=True):
+        terms = list(zip(row, row_chances, strict=True))
+        weights = sum(chance * np.roll(weights, step) for step, chance in terms)
+        least = np.min([np.roll(least, step) - np.log(chance) for step, chance in terms], axis=0)
+    np.testing.assert_allclose(ttmrf.marginals(model)[60], np.bincount(outer, weights), rtol=1e-11)
+    best = ttmrf.solve_map(model, {60: 2})
+    assert best.optimal and best.energy == pytest.approx(least[outer == 2].min())
+    tables = tabulated(model).arrays
+    assert len(tables.energies) < 10**6
+    for f in np.flatnonzero(tables.is_cpt)[::20]:
+        np.testing.assert_array_equal(np.exp(-tables.table_of(f)).sum(axis=-1), 1)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_layers_of_overlapping_factors_match_enumeration(seed):
+    rng, model = np.random.default_rng(seed), Model([2] * 13)
+    for child in range(13):
+        parents = rng.permutation(child)[: rng.integers(2, 8) if child > 5 else 1]
+        kinds = [
+            factors.NoisyOr(rng.random(len(parents)), 0.1),
+            factors.Noisy(factors.Xor(), rng.dirichlet([1, 1], (len(parents), 2))),
+            rng.dirichlet([1, 1], [2] * len(parents)),
+            factors.Threshold(2),
+        ]
+        model.add_cpt(child, parents, kinds[rng.integers(4) if child > 5 else 2])
+    evidence = {int(v): int(rng.integers(2)) for v in rng.permutation(13)[: seed % 4]}
+    exact = Enumeration(model, evidence)
+    assert_sums_match(model, evidence, exact)
+    if exact.log_z > -np.inf:
+        order = rng.permutation(13).tolist()
+        one = ttmrf.marginals(model, evidence, variables=[8], order=order)
+        np.testing.assert_allclose(one[8], exact.joint([8]), atol=1e-10)
+        np.testing.assert_allclose(one.factor(12), exact.joint(model.scope(12)), atol=1e-10)
+        states = ttmrf.sample(model, evidence, n=4000, seed=0).states
+        np.testing.assert_allclose(states.mean(0), np.array(exact.marginals())[:, 1], atol=0.04)
+
+
+def test_the_best_explanations_of_large_noisy_ors_are_proven():
+    network = Diagnosis.random(19, 4, 2, 18, seed=0)
+    network.priors[:] = np.linspace(0.2, 0.6, 19)
+    network.strengths[:] /= 4
+    present = np.indices((2,) * 19).reshape(19, -1).T
+    energies = -present @ np.log(network.priors) - (1 - present) @ np.log1p(-network.priors)
+    for f, parents in enumerate(network.parents):
+        off = present[:, parents] @ np.log1p(-network.strengths[f]) + np.log1p(-network.leaks[f])
+        energies -= np.log(-np.expm1(off)) if f < 4 else off
+    result = ttmrf.top_k(network.model(), network.evidence, k=3)
+    assert result.optimal
+    np.testing.assert_allclose(result.energies, np.sort(energies)[:3], atol=1e-9)
 
 
 def test_a_chain_follows_the_graph_and_not_its_scope():

@@ -17,7 +17,7 @@ def rows(seed: int) -> Iterator[Row]:
     for side, share in ((4, 0.0), (10, 0.0), (10, 0.1)):
         yield _ising_row(side, share, seed)
     yield _network_row(100, _SAMPLES, 0.0, seed)
-    yield _network_row(20, 2000, 0.1, seed)
+    yield _network_row(8, 500, 0.1, seed)
 
 
 def _masked(model: ttmrf.Model, n: int, share: float, seed: int) -> np.ma.MaskedArray:

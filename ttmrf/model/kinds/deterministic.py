@@ -1,7 +1,7 @@
 """Conditional tables in which the child, the scope's last variable, is a function of the rest."""
 
 from abc import abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import ClassVar
 
 import numpy as np
@@ -30,6 +30,10 @@ class Deterministic(Factor):
     def outcome(self, totals: Ints) -> Ints:
         """Return the child's state for each final total."""
         return totals
+
+    def addends(self, shape: Shape) -> Sequence[Ints] | None:
+        """If the total is a sum, return what each state of each parent adds to it."""
+        return None
 
     @abstractmethod
     def child_states(self, parents: Shape) -> int:
@@ -76,7 +80,12 @@ class Deterministic(Factor):
         return Chain.from_diagram(*self.moves(reading), reading.room)
 
 
-class Sum(Deterministic):
+class _Adding(Deterministic):
+    def addends(self, shape: Shape) -> Sequence[Ints]:
+        return [np.arange(size) for size in shape[:-1]]
+
+
+class Sum(_Adding):
     """The child is the sum of its parents."""
 
     def combine(self, totals: Ints, axis: int, labels: Ints) -> Ints:
@@ -161,7 +170,7 @@ class Xor(_Gate):
         return rank_one.xor(len(shape) - 1).padded(shape)
 
 
-class _Count(Deterministic):
+class _Count(_Adding):
     def __init__(self, t: int) -> None:
         self.t = int(parameters.whole(t, f"{type(self).__name__}: t"))
 
@@ -172,8 +181,8 @@ class _Count(Deterministic):
         return 2
 
     def decomposition(self, shape: Shape) -> Decomposition:
-        inner, sums = [np.arange(n) for n in shape[:-1]], np.arange(sum(shape[:-1]) + 1)
-        return rank_one.generalised_addition(inner, self.outcome(sums)).padded(shape)
+        outer = self.outcome(np.arange(sum(shape[:-1]) + 1))
+        return rank_one.generalised_addition(self.addends(shape), outer).padded(shape)
 
 
 class Threshold(_Count):
@@ -204,6 +213,9 @@ class Additive(Deterministic):
 
     def combine(self, totals: Ints, axis: int, labels: Ints) -> Ints:
         return totals + self.inner[axis][labels]
+
+    def addends(self, shape: Shape) -> Sequence[Ints]:
+        return self.inner
 
     def outcome(self, totals: Ints) -> Ints:
         return self.outer[totals]

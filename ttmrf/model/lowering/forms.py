@@ -1,7 +1,6 @@
 """Choose what stands in for one large structured factor: a table, a chain or a bound."""
 
 import math
-from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -11,37 +10,47 @@ from ttmrf._typing import Bools, Floats, Ints
 from ttmrf.errors import ResourceLimitError
 from ttmrf.model.arrays import FactorArrays
 from ttmrf.model.chain import Chain, Reading, TooLargeError, check_deadline
+from ttmrf.model.kinds.deterministic import Deterministic
+from ttmrf.model.lowering.counter import counter
+from ttmrf.model.lowering.gadget import Gadget
 from ttmrf.model.lowering.relaxation import exact_chain, relaxed_chain
-from ttmrf.model.lowering.strongest import has_causes, strongest_cause_tables
+from ttmrf.model.lowering.strongest import has_causes, strongest_cause
 from ttmrf.model.structured import Factor
 
 # A table this small beats a chain whatever the plan. MAP's passes favour tables for longer.
 SMALL_TABLE = 2**5
 SMALL_TABLE_FOR_MAP = 2**10
 LARGEST_TABLE = 2**24
+_LONG_CHAIN = 2**20  # entries, above which a sum is held digit by digit
 _LARGEST_NOISY_TABLE = 2**21
 _LARGEST_NOISY_MAX_TABLE = 2**16  # its bound is so tight that it is the faster way
 
 
 class Form(NamedTuple):
-    """Chains that add up to the factor, or its table over the unobserved variables, or a star."""
+    """Chains that add up to the factor, its table over the unobserved variables, or a gadget."""
 
     chains: tuple[Chain, ...] = ()
     table: Floats | None = None
-    star: Sequence[Floats] = ()  # for each axis, a table (state of one hidden variable, label)
+    gadget: Gadget | None = None
     exact: bool = True  # or else a lower bound on the energy
 
     @property
     def pieces(self) -> list[Floats]:
         """The arrays of energies that have to be stored."""
-        tables = self.star if self.table is None else [self.table]
-        return [*(chain.energies for chain in self.chains), *tables]
+        if self.gadget is not None:
+            return self.gadget.tables
+        return [chain.energies for chain in self.chains] if self.table is None else [self.table]
 
 
-def summing_form(kind: Factor, reading: Reading, small: int) -> Form:
+def summing_form(kind: Factor, reading: Reading, small: int, long: int = _LONG_CHAIN) -> Form:
     """Return the form with the fewest entries; raise ResourceLimitError if none fits."""
     size = free_entries(reading)
     fits = size <= min(reading.room, LARGEST_TABLE)
+    if not fits and isinstance(kind, Deterministic) and kind.addends(reading.shape) is not None:
+        with suppress(TooLargeError):
+            return Form((kind.chain(reading._replace(room=min(reading.room, long))),))
+        with suppress(TooLargeError):
+            return Form(gadget=counter(kind, reading))
     if size > small or not fits:
         with suppress(TooLargeError):
             return Form(_chains(kind, reading, size if fits else None))
@@ -59,7 +68,7 @@ def minimising_form(kind: Factor, reading: Reading, exact_at: Ints, small: int, 
     A noisy factor may take up to ``spare`` entries as a table.
     """
     try:
-        form = summing_form(kind, reading, small)
+        form = summing_form(kind, reading, small, LARGEST_TABLE)
     except ResourceLimitError:
         check_deadline(reading.deadline)
         return _constant_bound(kind, reading)
@@ -71,7 +80,7 @@ def minimising_form(kind: Factor, reading: Reading, exact_at: Ints, small: int, 
     size = free_entries(reading)
     if has_causes(kind) and size > min(_LARGEST_NOISY_MAX_TABLE, spare):
         with suppress(TooLargeError):
-            return Form(star=strongest_cause_tables(kind, reading, exact_at), exact=False)
+            return Form(gadget=strongest_cause(kind, reading, exact_at), exact=False)
     with suppress(TooLargeError):
         return Form((exact_chain(summed, reading._replace(room=min(size, reading.room))),))
     if size <= min(_LARGEST_NOISY_TABLE, reading.room, spare):

@@ -1,5 +1,6 @@
 """A model's factors, structured ones included, as one graph of tables."""
 
+import itertools
 import math
 import time
 from collections.abc import Hashable
@@ -14,6 +15,7 @@ from ttmrf.model.chain import Chain, Reading
 from ttmrf.model.kinds.deterministic import Deterministic
 from ttmrf.model.lowering import forms
 from ttmrf.model.lowering.barren import barren_factors
+from ttmrf.model.lowering.gadget import Gadget
 from ttmrf.model.lowering.ranking import reading_ranks
 from ttmrf.model.structured import Factor
 
@@ -50,11 +52,8 @@ class Lowered:
         self.error = 0.0
         """How far the energy of any labelling may be from the model's."""
         self.order_hints: list[Ints] = []
-        self.chains: list[Ints] = []
-        """The variables that each chain reads. It has one auxiliary variable more than those.
-
-        A star counts as a chain that reads none.
-        """
+        self.stages: list[tuple[Ints, Ints]] = []
+        """Variables as a factor reads them, and how many come before each of its hidden ones."""
         self.dropped: list[int] = []
         self.moved: dict[int, int | None] = {}
         """For a factor left empty in ``source``: its table over unobserved variables, if any."""
@@ -93,14 +92,14 @@ class Lowered:
 
     def extended_order(self, order: Ints) -> Ints:
         """Put each auxiliary variable into an order just before the next variable of its chain."""
-        if not self.chains:
+        if not self.stages:
             return order
         ranks = np.where(self.observed < 0, np.argsort(order), -1)
-        times = [
-            np.maximum.accumulate(np.append(ranks[read], -1)) if len(read) else [len(order)]
-            for read in self.chains
-        ]
-        return np.argsort(np.concatenate([ranks + 0.5, *times]), kind="stable")
+        times = [ranks + 0.5]
+        for read, stages in self.stages:
+            reached = np.maximum.accumulate(np.append(ranks[read], -1))
+            times.append(np.append(reached, reached[-1] + 0.75)[stages])
+        return np.argsort(np.concatenate(times), kind="stable")
 
     @property
     def caveat(self) -> str:
@@ -166,7 +165,7 @@ class _Builder:
                 self.replace(factor)
             except ResourceLimitError as error:
                 raise ResourceLimitError(f"factor {factor}: {error}") from None
-        if out.chains:
+        if out.stages:
             out.order_hints.append(out.extended_order(np.argsort(self.ranks)))
 
     def expand(self, factors: Ints) -> None:
@@ -221,8 +220,8 @@ class _Builder:
             if kind.is_cpt:
                 out.ends_in_child.append(self.n_factors)
             self.append(np.array([len(free)]), free, np.array(starts))
-        if form.star:
-            self.append_star(len(form.star[0]), scope, starts)
+        if form.gadget is not None:
+            self.append_gadget(form.gadget, scope, axes, starts)
         for chain, start in zip(form.chains, starts, strict=False):
             if kind.is_cpt:
                 links = np.flatnonzero(np.append(chain.widths[1:-1] > 1, True))
@@ -251,8 +250,12 @@ class _Builder:
                 form = forms.summing_form(kind, reading, self.small)
             if scale != 1.0 and (not form.exact or any(chain.summed for chain in form.chains)):
                 form = forms.Form(table=kind.table(shape, fixed))  # a power of a sum has no chain
-            pieces = [piece if scale == 1.0 else scaled(piece, scale) for piece in form.pieces]
-            self.forms[key] = form, [self.store(piece) for piece in pieces]
+            distinct = {id(piece): piece for piece in form.pieces}
+            starts = {
+                name: self.store(piece if scale == 1.0 else scaled(piece, scale))
+                for name, piece in distinct.items()
+            }
+            self.forms[key] = form, [starts[id(piece)] for piece in form.pieces]
         return self.forms[key]
 
     def append(self, orders: Ints, scopes: Ints, starts: Ints) -> None:
@@ -269,15 +272,18 @@ class _Builder:
         scopes[:, 1], scopes[:, 2] = variables, scopes[:, 0] + 1
         self.append(np.full(n, 3), scopes.ravel(), chain.starts + start)
         self.widths.append(chain.widths)
-        self.out.chains.append(variables)
+        self.out.stages.append((variables, np.arange(n + 1)))
         self.n_variables += n + 1
 
-    def append_star(self, width: int, variables: Ints, starts: list[int]) -> None:
-        scopes = np.column_stack([np.full(len(variables), self.n_variables), variables])
-        self.append(np.full(len(variables), 2), scopes.ravel(), np.array(starts))
-        self.widths.append(np.array([width]))
-        self.out.chains.append(variables[:0])
-        self.n_variables += 1
+    def append_gadget(self, gadget: Gadget, scope: Ints, axes: Ints, starts: list[int]) -> None:
+        if gadget.are_cpts:
+            self.out.ends_in_child += range(self.n_factors, self.n_factors + len(starts))
+        variables = np.append(scope, self.n_variables + np.arange(len(gadget.widths)))
+        members = variables[list(itertools.chain.from_iterable(gadget.scopes))]
+        self.append(np.array([len(each) for each in gadget.scopes]), members, np.array(starts))
+        self.widths.append(np.array(gadget.widths))
+        self.out.stages.append((scope[axes], np.array(gadget.stages)))
+        self.n_variables += len(gadget.widths)
 
     def graph(self) -> tuple[Graph, Floats]:
         arrays, emptied = self.arrays, list(self.out.moved)

@@ -15,6 +15,7 @@ from ttmrf._typing import Floats, Ints
 from ttmrf.model.chain import Reading, TooLargeError
 from ttmrf.model.kinds.deterministic import Max, Or
 from ttmrf.model.kinds.noisy import Noisy
+from ttmrf.model.lowering.gadget import Gadget
 from ttmrf.model.structured import Factor
 
 
@@ -22,8 +23,8 @@ def has_causes(kind: Factor) -> TypeGuard[Noisy]:
     return isinstance(kind, Noisy) and isinstance(kind.f, Max | Or)
 
 
-def strongest_cause_tables(kind: Noisy, reading: Reading, exact_at: Ints) -> list[Floats]:
-    """Return for each axis a table (hidden state, label). The labels decide the hidden state.
+def strongest_cause(kind: Noisy, reading: Reading, exact_at: Ints) -> Gadget:
+    """Return one hidden variable, with a pairwise table to each axis.
 
     The bound is tight at each row of ``exact_at``, whose stronger causes are all told apart.
     """
@@ -56,8 +57,12 @@ def strongest_cause_tables(kind: Noisy, reading: Reading, exact_at: Ints) -> lis
             rows.append(row)
             leak = row[starts[len(kind.channels)] :].sum()
             child.append(np.where(np.arange(reading.shape[-1]) == y, _energy(total) + leak, np.inf))
-    tables = np.split(np.array(rows), starts[1:], axis=1)
-    return [*tables[: len(kind.channels)], np.array(child)]
+    tables = np.split(np.array(rows), starts[1:], axis=1)[: len(kind.channels)]
+    star = Gadget(len(reading.shape))
+    centre = star.hidden(len(rows), star.n_axes + 1)
+    for axis, table in enumerate([*tables, np.array(child)]):
+        star.add((centre, axis), table)
+    return star
 
 
 def _cases(causes: Ints, owner: Ints, pinned: Ints) -> Iterator[tuple[list[int], Ints]]:

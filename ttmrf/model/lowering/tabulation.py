@@ -48,7 +48,8 @@ def _as_arrays(lowered: Lowered) -> FactorArrays:
     sizes = np.diff(source.entry_start)[factors[first]]
     table_start = running_total(sizes)
     is_cpt = np.append(arrays.is_cpt, np.zeros(source.n_factors - arrays.n_factors, bool))
-    is_cpt[lowered.ends_in_child] = True
+    links = np.array(lowered.ends_in_child, int)
+    is_cpt[links] = kept[source.scope[source.scope_start[links + 1] - 1]]
     return FactorArrays(
         source.n_states[kept],
         running_total(orders[factors]),

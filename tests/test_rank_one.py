@@ -44,6 +44,11 @@ def test_generalised_addition_has_a_term_for_each_possible_sum(inner):
     np.testing.assert_allclose(form.to_dense().reshape(-1, 3), np.eye(3)[outer[sums]], atol=1e-10)
 
 
+def test_a_decomposition_is_a_train_with_diagonal_cores():
+    train = rank_one.maximum([2, 4, 3]).to_train()
+    np.testing.assert_allclose(train.to_dense(), function_table(max, [2, 4, 3]), atol=1e-14)
+
+
 def test_addition_is_refused_when_it_would_lose_its_digits():
     with pytest.raises(ResourceLimitError, match="cancels"):
         rank_one.addition([2] * 200)

@@ -75,11 +75,13 @@ def test_diagnosis_matches_quickscore_however_many_findings_are_unobserved():
         result.factor(60)
 
 
-def test_every_unobserved_finding_gets_its_marginal():
+@pytest.mark.parametrize("with_factors", [False, True])
+def test_every_unobserved_finding_gets_its_marginal(with_factors):
     network = Diagnosis.random(60, 4, 0, 30, seed=1, hidden=40)
     model, evidence = network.model(), network.evidence
-    result = ttmrf.marginals(model, evidence)
+    result = ttmrf.marginals(model, evidence, factors=with_factors)
     assert result.converged
+    assert result.factor(3) == pytest.approx(result[3])
     for finding in (64, 80, 103):
         log_z = ttmrf.log_partition(model, {**evidence, finding: 1}).log_z
         assert result[finding][1] == pytest.approx(math.exp(log_z - result.log_z), rel=1e-9)

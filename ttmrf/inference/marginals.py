@@ -170,7 +170,7 @@ def _answered(query: Query, asked: Ints | None, want: Want) -> MarginalsResult:
         else:
             answer, flat = _one_round(query, prepared, want, budget)
         estimate, kept, factors = answer.estimate, query.kept(), None
-        if want == Want.FACTORS:
+        if want == Want.FACTORS and not rounds:
             assert estimate.marginals is not None and estimate.factor_marginals is not None
             ask = partial(_joint_table, kept)
             factors = prepared.factor_marginals(estimate.marginals, estimate.factor_marginals, ask)

@@ -41,17 +41,15 @@ class Prepared:
         arrays: FactorArrays,
         observed: Ints,
         needed: Ints | None = None,
-        minimising: bool = False,
         memory: int = 2**32,
         seconds: float = math.inf,
         recognise: bool = True,
     ) -> None:
         self.arrays, self.needed = arrays, needed
         self._limits = memory, seconds
-        self._adopt(Lowered(arrays, observed, needed, minimising, None, memory, seconds))
-        if recognise and not minimising and self.graph is not None:
+        self._adopt(Lowered(arrays, observed, needed, memory=memory, seconds=seconds))
+        if recognise and self.graph is not None:
             self._try_compact_forms()
-        self.exact = self.lowered.exact
 
     def _adopt(self, lowered: Lowered) -> None:
         self.lowered, self.error = lowered, lowered.error
@@ -63,7 +61,7 @@ class Prepared:
             self.order_hints.append(order[order >= 0])
 
     def _like(self, arrays: FactorArrays, needed: Ints | None) -> "Prepared":
-        return Prepared(arrays, self.lowered.observed, needed, False, *self._limits, False)
+        return Prepared(arrays, self.lowered.observed, needed, *self._limits, recognise=False)
 
     def _cost(self) -> float:
         """Return roughly the work of elimination, in table entries."""

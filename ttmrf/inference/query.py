@@ -61,7 +61,7 @@ class Query:
 
     def prepare(self, needed: Ints | None, budget: Budget) -> Prepared:
         """Return the graph from which the marginals of ``needed`` (None for all) can be read."""
-        return Prepared(self.arrays, self.observed, needed, False, budget.memory, budget.remaining)
+        return Prepared(self.arrays, self.observed, needed, budget.memory, budget.remaining)
 
     def task(self, prepared: Prepared, want: Want) -> Task:
         assert prepared.graph is not None

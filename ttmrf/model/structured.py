@@ -1,6 +1,8 @@
 """What every factor that is a formula, and not a table, has in common."""
 
+import inspect
 import math
+import reprlib
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Sequence
 
@@ -30,6 +32,11 @@ class Factor(ABC):
         """Equal for two objects only if they are the same function, so that they share tables."""
         values = tuple(vars(self).values())
         return (type(self), values) if all(type(v) in (int, float) for v in values) else id(self)
+
+    def __repr__(self) -> str:
+        names = [name for name in inspect.signature(type(self)).parameters if hasattr(self, name)]
+        shown = (f"{name}={reprlib.repr(getattr(self, name))}" for name in names)
+        return f"{type(self).__name__}({', '.join(shown)})"
 
     def check(self, shape: Shape) -> None:  # noqa: B027
         """Raise ModelError if the factor cannot apply to variables with these state counts."""

@@ -22,13 +22,15 @@ def counted_rows(names: Variables, data: Any) -> tuple[Ints, Ints, Ints]:
 
 
 def _from_array(names: Variables, data: Any) -> Ints:
-    values = as_floats(data, "data (state indices; use a DataFrame for state names)")
+    values = np.asarray(data) if isinstance(data, np.ndarray) else None
+    if values is None or values.dtype.kind not in "iu":  # whole numbers need no wider copy
+        values = as_floats(data, "data (state indices; use a DataFrame for state names)")
     if values.ndim != 2 or values.shape[1] != len(names):
         raise ModelError(
             f"data needs a column for each of the {len(names)} variables; got shape {values.shape}"
         )
     missing = np.isnan(values) | np.ma.getmask(data)
-    wrong = ~missing & ((values != np.rint(values)) | (values < 0) | (values >= names.n_states))
+    wrong = ~missing & ((values != values.round()) | (values < 0) | (values >= names.n_states))
     if wrong.any():
         row, column = np.argwhere(wrong)[0]
         raise ModelError(
@@ -36,7 +38,9 @@ def _from_array(names: Variables, data: Any) -> Ints:
             f"{names.names[column]!r} (0...{names.n_states[column] - 1}); "
             "mask a missing value or make it NaN, and use a DataFrame for state names"
         )
-    return np.where(missing, -1, values).astype(np.int32)
+    rows = np.full(values.shape, -1, np.int32)
+    np.copyto(rows, values, casting="unsafe", where=~missing)
+    return rows
 
 
 def _from_frame(names: Variables, frame: Any) -> Ints:

@@ -116,7 +116,7 @@ class _Term:
     def evaluate(self, energies: Floats, budget: Budget) -> _Sum:
         query, limits = self.query, (budget.memory, budget.remaining)
         arrays = replace(query.arrays, energies=energies)
-        prepared = Prepared(arrays, query.observed, self.needed, False, *limits, recognise=False)
+        prepared = Prepared(arrays, query.observed, self.needed, *limits, recognise=False)
         estimate = query.answer(prepared, Want.FACTORS, budget, self.plans).estimate
         if estimate.log_z == -np.inf:
             raise ZeroProbabilityError(

@@ -14,7 +14,7 @@ from ttmrf._typing import Floats, Ints
 from ttmrf.errors import ZeroProbabilityError
 from ttmrf.model.arrays import FactorArrays, running_total, scaled
 
-_CELLS_AT_ONCE = 2**22
+_CELLS_AT_ONCE = 2**19
 
 
 class Gaps(NamedTuple):

@@ -141,6 +141,10 @@ class NoisyOr(Noisy):
         child = states[:, -1]
         return 0.0 - np.where(child == 0, log_off, np.where(child == 1, log_on, -np.inf))
 
+    def draw(self, parents: Ints, rng: np.random.Generator) -> Ints:
+        stays_off = np.where(parents, 1 - self.strengths, 1.0).prod(axis=1) * (1 - self.leak)
+        return (rng.random(len(parents)) >= stays_off).astype(np.int64)
+
     def chain(self, reading: Reading) -> Chain:
         """Write all the links at once: a diagnosis network has thousands of these factors."""
         n = len(self.strengths)

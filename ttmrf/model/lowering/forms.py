@@ -23,7 +23,8 @@ SMALL_TABLE_FOR_MAP = 2**10
 LARGEST_TABLE = 2**24
 _LONG_CHAIN = 2**20  # entries, above which a sum is held digit by digit
 _LARGEST_NOISY_TABLE = 2**21
-_LARGEST_NOISY_MAX_TABLE = 2**16  # its bound is so tight that it is the faster way
+_LARGEST_NOISY_MAX_TABLE = 2**16  # its bound is usually so tight that it is the faster way,
+_PATIENCE = 4  # unless it had to be tightened at more labellings than this
 
 
 class Form(NamedTuple):
@@ -78,7 +79,8 @@ def minimising_form(kind: Factor, reading: Reading, exact_at: Ints, small: int, 
         return _constant_bound(kind, reading)
     (summed,) = form.chains
     size = free_entries(reading)
-    if has_causes(kind) and size > min(_LARGEST_NOISY_MAX_TABLE, spare):
+    largest = _LARGEST_NOISY_MAX_TABLE if len(exact_at) <= _PATIENCE else _LARGEST_NOISY_TABLE
+    if has_causes(kind) and size > min(largest, spare):
         with suppress(TooLargeError):
             return Form(gadget=strongest_cause(kind, reading, exact_at), exact=False)
     with suppress(TooLargeError):

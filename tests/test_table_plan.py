@@ -8,7 +8,7 @@ import pytest
 from tests.graphs import clique, graph_of, grid, random_graph, spins
 from ttmrf._core.budget import Budget
 from ttmrf._core.order_size import measure_order
-from ttmrf._core.orders import cutset_order, greedy_order
+from ttmrf._core.orders import cutset_order, forest_order, greedy_order
 from ttmrf.inference.estimate import Want
 from ttmrf.inference.table_plan import plan_tables, table_size
 
@@ -57,6 +57,21 @@ def test_greedy_always_takes_a_least_variable(by_fill, n_lone):
         assert score(variable) == min(map(score, left))
         eliminate(near, variable)
         left.remove(variable)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_forest_order_adds_no_fill_and_refuses_a_cycle(seed):
+    rng = np.random.default_rng(seed)
+    name = rng.permutation(60)
+    scopes = [name[[rng.integers(i), i, i + 1][: rng.integers(2, 4)]] for i in range(1, 59, 2)]
+    factors = [(scope, np.zeros([2] * len(scope))) for scope in scopes]
+    graph = graph_of([np.zeros(2)] * 60, factors)
+    order, near = forest_order(graph).tolist(), neighbour_sets(graph)
+    assert sorted(order) == list(range(60))
+    for variable in order:
+        assert all(w in near[u] for u, w in itertools.combinations(near[variable], 2))
+        eliminate(near, variable)
+    assert forest_order(graph_of([np.zeros(2)] * 60, [*factors, factors[0]])) is None
 
 
 def test_cutset_leaves_small_messages():

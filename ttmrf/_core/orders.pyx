@@ -305,3 +305,40 @@ def cutset_order(Graph graph, Budget budget, double max_bits, double noise=0.0, 
     memset(&s, 0, sizeof(Search))
     s.max_work = INFINITY
     return run_search(&s, graph, budget, max(max_bits, 0.0), True, noise, seed)
+
+
+cdef inline void tie(int32_t* ties, Py_ssize_t index, int32_t other, int32_t change) noexcept nogil:
+    ties[2 * index] += change
+    ties[2 * index + 1] ^= other
+
+
+def forest_order(Graph graph):
+    """Return an order that works inwards from the leaves; None if the factors close a cycle."""
+    cdef const GraphView* g = &graph.view
+    cdef Py_ssize_t n = g.n_variables, done = 0, start, i
+    if g.scope_start[g.n_factors] - g.n_factors >= n:
+        return None
+    order, counts = np.empty(n, np.int32), np.zeros((n + g.n_factors, 2), np.int32)
+    cdef int32_t* out = <int32_t*>address(order)
+    # Per variable and per factor: how many of the other kind are left beside it, and their xor.
+    cdef int32_t* variables = <int32_t*>address(counts)
+    cdef int32_t* factors = variables + 2 * n
+    cdef int32_t v, f
+    with nogil:
+        for f in range(g.n_factors):
+            for i in range(g.scope_start[f], g.scope_start[f + 1]):
+                tie(factors, f, g.scope[i], 1)
+                tie(variables, g.scope[i], f, 1)
+        for start in range(n):
+            v = start
+            while v <= start and variables[2 * v] <= 1:
+                out[done], done = v, done + 1
+                if variables[2 * v] == 0:
+                    break
+                f = variables[2 * v + 1]
+                tie(factors, f, v, -1)
+                if factors[2 * f] != 1:
+                    break
+                v = factors[2 * f + 1]
+                tie(variables, v, f, -1)
+    return order if done == n else None

@@ -15,7 +15,7 @@ from ttmrf._core.annealing import anneal
 from ttmrf._core.budget import Budget
 from ttmrf._core.graph import Graph
 from ttmrf._core.order_size import measure_order, neighbourhood
-from ttmrf._core.orders import greedy_order
+from ttmrf._core.orders import forest_order, greedy_order
 from ttmrf._core.sweeps import sweep_order
 from ttmrf._core.table_tree import TableTree
 from ttmrf._typing import Ints
@@ -34,7 +34,7 @@ _PER_ROTATION = 40 * _STEP
 _ROUND_TRIP = 3.3  # the cost of a pass to the root and back, in passes to the root
 _SAVING_SHARE = 0.3  # a search may take this share of the time that it might save,
 _LIMIT_SHARE = 0.02  # or, while no plan is good enough, this share of the limit
-_LONGEST_SEARCH = 600.0
+_LONGEST_SEARCH, _LONGEST_PLAN = 600.0, 1e7  # seconds, when there is no time limit
 # Annealing has cut the log of an order's cost by up to a third. Beyond this power, give up.
 _HOPEFUL_POWER = 1.6
 
@@ -95,12 +95,11 @@ def plan_tables(
     # Rounded down, lest the plan depend on the moment at which the clock was read.
     steady = 2.0 ** math.floor(math.log2(remaining)) if 0 < remaining < math.inf else remaining
     search = _Search(graph, budget, want, min(rival_seconds, steady), seed or 0)
-    if search.floor > limit or (order is None and not hints and search.has_hopeless_part()):
+    if search.floor > limit:
         return None
     if order is None:
-        search.try_cheap_orders(hints)
-    else:
-        search.consider(order)
+        order = forest_order(graph)
+    search.choose_order(order, hints)
     plan = search.plan(improve=order is None)
     return plan if plan is not None and plan.seconds <= limit else None
 
@@ -108,11 +107,8 @@ def plan_tables(
 def table_size(graph: Graph, *, order: Ints | None = None, hints: Sequence[Ints] = ()) -> TableSize:
     """Measure ``order``, or the best that is quickly found, however wide it is."""
     search = _Search(graph, Budget(), Want.LOG_Z, math.inf, 0)
-    if order is not None:
-        search.consider(order)
-    elif hints or not search.has_hopeless_part():
-        search.try_cheap_orders(hints)
-    else:
+    search.choose_order(forest_order(graph) if order is None else order, hints)
+    if search.size is _UNMEASURED:
         search.consider(sweep_order(graph))
     return search.size
 
@@ -132,7 +128,7 @@ class _Search:
         self.graph, self.budget, self.want, self.seed = graph, budget, want, seed % 2**62
         self.passes = _ROUND_TRIP if want > Want.LOG_Z else 1.0
         self.floor = self.passes * _PER_FACTOR * max(graph.n_factors, graph.n_variables)
-        self.limit = min(max(limit, 1e-9), 1e9)
+        self.limit = min(max(limit, 1e-9), _LONGEST_PLAN)
         self.hopeful_bits = min(
             _HOPEFUL_POWER * math.log2(self.limit / self.passes / _PER_ENTRY + 2), _MAX_BITS
         )
@@ -155,7 +151,7 @@ class _Search:
         if order is not None:
             order = np.ascontiguousarray(order, np.int32)
             size = TableSize(*measure_order(self.graph, order))
-            if (size[2], size[1]) < (self.size[2], self.size[1]):
+            if size[::-1] < self.size[::-1]:  # by total entries first
                 self.order, self.size = order, size
 
     def try_greedy(self, by_fill: bool, seconds: float, noise: float = 0.0) -> bool:
@@ -168,6 +164,12 @@ class _Search:
         self.spent += 1e-5 + work * _STEP
         self.consider(order)
         return order is not None
+
+    def choose_order(self, given: Ints | None, hints: Sequence[Ints]) -> None:
+        if given is not None:
+            self.consider(given)
+        elif hints or not self.has_hopeless_part():
+            self.try_cheap_orders(hints)
 
     def has_hopeless_part(self) -> bool:
         """Look at a small part of a large graph, which is enough to rule out an image."""
@@ -240,7 +242,7 @@ class _Search:
             gain = history[-5] / history[-1]
             if history[-1] > 30 * self.limit * gain * gain:
                 break
-            if gain < 1.1 and self.spent > 0.05 * min(history[-1], self.limit / 8):
+            if gain < 1.1 and self.spent > 0.05 * min(history[-1], self.limit / 8, 200.0):
                 break
             seconds *= 1.5
         return tree

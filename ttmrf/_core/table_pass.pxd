@@ -32,6 +32,7 @@ cdef class TablePass:
     cdef double* on_stack(self, int32_t index) noexcept nogil
     cdef double* in_store(self, int32_t index) noexcept nogil
     cdef bint spent_after(self, int64_t work) noexcept nogil
+    cdef void look_ahead(self, Py_ssize_t step, int direction) noexcept nogil
     cdef void move_entries(self, int32_t index, double* table, double* flat,
                            bint outward) noexcept nogil
     cdef void load_leaf(self, int32_t index) noexcept nogil

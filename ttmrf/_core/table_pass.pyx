@@ -11,6 +11,13 @@ from ttmrf._core.scaled cimport reconcile, settle
 from ttmrf._core.table_tree cimport FACTOR, ONE, Node, scope_of
 from ttmrf._core.tiling cimport MAX_AXES, MIN_SUM, SOFT_MIN, SUM_PRODUCT, nest_loops
 
+cdef extern from *:
+    void prefetch "__builtin_prefetch"(const void* address) noexcept nogil
+
+cdef enum:
+    CACHED_NODES = 1 << 15  # a smaller tree stays in the cache
+    AHEAD = 6
+
 
 cdef class TablePass:
     """Holds the memory, so that it serves every slice of a conditioned tree.
@@ -52,6 +59,43 @@ cdef class TablePass:
             return False
         self.unpolled = 0
         return self.budget.spent()
+
+    cdef void look_ahead(self, Py_ssize_t step, int direction) noexcept nogil:
+        """Fetch what the coming steps will read, one link of each chain of indices at a time."""
+        cdef const GraphView* g = &self.tree.graph.view
+        cdef const int32_t* sequence = self.tree.sequence + step
+        cdef const Node* nodes = self.tree.nodes
+        cdef Py_ssize_t n = self.tree.n_nodes, stage
+        cdef int32_t index, f, v
+        if n < CACHED_NODES or not 0 <= step + 5 * AHEAD * direction < n:
+            return
+        index = sequence[5 * AHEAD * direction]
+        prefetch(&nodes[index])
+        prefetch(&self.tables[index])
+        if self.returning:
+            prefetch(&self.segment[index])
+            prefetch(&self.offset[index])
+        prefetch(nodes[sequence[4 * AHEAD * direction]].axes)
+        for stage in range(1, 5):
+            index = sequence[stage * AHEAD * direction]
+            if nodes[index].left != FACTOR:
+                continue
+            f = nodes[index].right
+            if stage == 4:
+                prefetch(&g.scope_start[f])
+                prefetch(&g.table_start[f])
+            elif stage == 3:
+                prefetch(&g.scope[g.scope_start[f]])
+                prefetch(&g.energies[g.table_start[f]])
+            else:
+                for v in g.scope[g.scope_start[f]:g.scope_start[f + 1]]:
+                    if stage == 1:
+                        prefetch(&g.unary[g.state_start[v]])
+                    else:
+                        prefetch(&g.state_start[v])
+                        prefetch(&g.n_states[v])
+                        prefetch(&self.state[v])
+                        prefetch(&self.tree.host[v])
 
     cdef void move_entries(self, int32_t index, double* table, double* flat,
                            bint outward) noexcept nogil:
@@ -170,10 +214,13 @@ cdef class TablePass:
     cdef bint ascend(self) noexcept nogil:
         """Compute every table; return False if the budget ran out."""
         cdef int32_t index
+        cdef Py_ssize_t step
         cdef bint stored
         self.ledger, self.leaf_scale = Ledger(0, 0), 0
         self.worst = self.likely = Tally(0, 0, 0)
-        for index in self.tree.sequence[:self.tree.n_nodes]:
+        for step in range(self.tree.n_nodes):
+            index = self.tree.sequence[step]
+            self.look_ahead(step, 1)
             stored = self.returning and (self.segment[index] == 0 or self.offset[index] < 0)
             if not self.compute(index, self.in_store(index) if stored else self.on_stack(index)):
                 return False
@@ -200,6 +247,7 @@ cdef class TablePass:
                 if self.offset[index] >= 0 and not self.compute(index, self.in_store(index)):
                     return False
             for step in range(end - 1, start - 1, -1):
+                self.look_ahead(step, -1)
                 if not self.visit(sequence[step]):
                     return False
             end, segment = start, segment + 1

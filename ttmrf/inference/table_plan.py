@@ -97,9 +97,10 @@ def plan_tables(
     search = _Search(graph, budget, want, min(rival_seconds, steady), seed or 0)
     if search.floor > limit:
         return None
-    if order is None:
-        order = forest_order(graph)
-    search.choose_order(order, hints)
+    if order is None and (order := forest_order(graph)) is not None:
+        search.order, search.size = order, TableSize(0, 0.0, 0.0)  # nothing beyond the factors
+    else:
+        search.choose_order(order, hints)
     plan = search.plan(improve=order is None)
     return plan if plan is not None and plan.seconds <= limit else None
 

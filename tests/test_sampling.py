@@ -48,7 +48,7 @@ def test_weights_correct_a_rough_sampler():
     assert abs(energies.mean() - exact) > 4 * standard_error  # unweighted, they miss
 
 
-@pytest.mark.parametrize(("coupling", "method"), [(1.0, "tt"), (20.0, "beam")])
+@pytest.mark.parametrize(("coupling", "method"), [(1.0, "tt"), (40.0, "beam")])
 def test_samples_of_a_wide_grid_have_its_mean_energy(coupling, method):
     model = spin_glass(30, 30, coupling, 0.0, 1)
     samples = ttmrf.sample(model, n=2000, seed=0)

@@ -23,8 +23,8 @@ from ttmrf.inference.estimate import Estimate, Want
 from ttmrf.inference.train_passes import run_passes
 from ttmrf.inference.train_plan import TRAIN_FAILURES, pass_seconds, plan_schedules
 
-_GUIDE_COUPLING = 6.0  # the typical coupling on a variable at which trains on a grid are sound
-_GUIDE_TOL = 1e-9
+_GUIDE_COUPLING = 12.0  # the typical coupling on a variable at which trains on a grid are sound
+_GUIDE_TOL = 1e-25
 _GUIDE_RANK = 16
 _SOUND_CORRECTION = 0.3  # nats that one rounding of a guide's messages may be worth
 _WARMINGS = 4
@@ -70,7 +70,7 @@ def _guide(sweep: Schedule, rank: int, may_cool: bool, budget: Budget) -> tuple[
             break
     for attempt in range(_WARMINGS):
         if attempt:
-            warmth *= 0.6
+            warmth /= 2
             warm = gauged(graph, budget, warmth)
         operators = Operators(sweep, warm, budget.memory // 8)
         try:

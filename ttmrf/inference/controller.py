@@ -5,6 +5,7 @@ contest, so they win as soon as they cost no more than a few times what the othe
 """
 
 import math
+import time
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
@@ -15,6 +16,7 @@ from ttmrf.inference.engine import Engine, Task
 from ttmrf.inference.estimate import Estimate, Want
 from ttmrf.inference.table_plan import TablePlan, plan_tables, table_size
 from ttmrf.inference.tables import sum_tables
+from ttmrf.inference.twins import sum_twins
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor
@@ -31,6 +33,7 @@ _ON_OTHER_GRAPHS = 12.0  # ranks grow fast there,
 _WITH_HARD_ZEROS = 50.0  # and rounding cannot keep a zero
 
 _REPLANNING = 4.0  # tables are planned again once the bid that they must beat has grown so much
+_OVERRUN = 8.0  # times its bid
 _ROUGH = 0.1  # an error above this is worth checking against bounds at once
 _RESERVE = 0.08  # of the time limit, for those bounds
 _QUICK_BOUNDS = 0.25  # seconds
@@ -109,11 +112,13 @@ class Controller:
     def solve(self) -> Answer:
         try:
             if self.method == "exact":
-                self._run_tables(self._exact_plan(), self.budget)
+                if not self._run_twins(self.work):
+                    self._run_tables(self._exact_plan(), self.budget)
             elif self.method == "sequential":
                 self._run_sequential()
             elif (plan := self._opening_plan()) is None or not self._run_tables(plan, self.work):
-                self._contest()
+                if self.method == "tt" or not self._run_twins(self.work.share(self.allowed / 3)):
+                    self._contest()
         except KeyboardInterrupt as raised:
             self.budget.cancel(raised)
         if self.method in ("exact", "sequential") and not self.found:
@@ -196,6 +201,16 @@ class Controller:
             self.found.append((estimate, plan))
         return estimate is not None and estimate.error < math.inf
 
+    def _run_twins(self, budget: Budget) -> bool:
+        task = self.task
+        if task.order is not None or task.sampling_seconds:
+            return False
+        estimate = sum_twins(task.graph, task.want, budget)
+        if estimate is None or estimate.error == math.inf:
+            return False
+        self.found.append((estimate, None))
+        return True
+
     def _run_sequential(self) -> None:
         from ttmrf.inference.sequential import run_sequential
 
@@ -219,15 +234,31 @@ class Controller:
             if self.method == "auto" and struggling and beams.seconds < remaining:
                 bidders.append(beams)
             engine = min(bidders, key=lambda bidder: bidder.seconds, default=None)
-            spent += math.inf if engine is None else engine.seconds
-            plan = self._tables_against(spent)
+            plan = self._tables_against(math.inf if engine is None else spent + engine.seconds)
             if (plan is not None and self._run_tables(plan, self.work)) or engine is None:
                 return
-            estimate = engine.attempt(self.work)
-            if estimate is not None:
-                self.found.append((estimate, engine))
-                if task.error_of(self._best()[0]) <= task.tol:
-                    return
+            spent += self._attempt(engine)
+            if self.found and task.error_of(self._best()[0]) <= task.tol:
+                return
+
+    def _attempt(self, engine: Engine) -> float:
+        """Run one attempt, and return the seconds to charge for it.
+
+        That is its bid, so that answers repeat, unless it ran far longer. While tables may still
+        win, an attempt that overruns is stopped, and bids again at a higher price.
+        """
+        bid, started = engine.seconds, time.perf_counter()
+        allowed = math.inf
+        if self.method == "auto" and self._planned_against < math.inf:
+            allowed = max(_OVERRUN * bid, self.work.remaining / 4)
+        share = self.work.share(allowed)
+        estimate = engine.attempt(share)
+        if estimate is not None:
+            self.found.append((estimate, engine))
+        elif not share.remaining and engine.seconds == math.inf:
+            engine.seconds = allowed
+        elapsed = time.perf_counter() - started
+        return elapsed if elapsed > max(_OVERRUN * bid, 0.5) else bid
 
     def _best(self) -> tuple[Estimate, Source]:
         """Return the estimate with the least error, once the known bounds have been applied."""

@@ -40,7 +40,7 @@ class LogPartitionResult:
         with query.options.budget() as budget:
             lower, upper = all_bounds(graph, estimate, budget)
             raise_if_interrupted(budget, self)
-        return lower - slack, upper + slack
+        return float(lower - slack), float(upper + slack)
 
     def __float__(self) -> float:
         return self.log_z

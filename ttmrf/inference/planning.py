@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Unpack
 
-from ttmrf.errors import ResourceLimitError
+from ttmrf.errors import ModelError
 from ttmrf.inference.controller import Controller
 from ttmrf.inference.estimate import Want
 from ttmrf.inference.options import QueryOptions, raise_if_interrupted
@@ -25,7 +25,7 @@ class Plan:
     width: int  # the most variables in one message
     log2_table_entries: float  # of the largest clique of a junction tree
     slices: int  # joint states of the variables that tables condition on
-    rank: int  # that trains start at
+    rank: int  # the cap on the trains' first attempt
     seconds: float  # predicted, on one core
     memory: float  # predicted bytes
 
@@ -35,7 +35,7 @@ class Plan:
         clique = f"a junction tree needs 2^{self.log2_table_entries:.0f} entries"
         if self.engine == "bounds":
             return f"bounds only: {clique}, and trains do not fit the limits either"
-        how = f"trains from rank {self.rank} ({clique})" if self.rank else "exact tables"
+        how = f"trains, first of rank at most {self.rank} ({clique})" if self.rank else "exact tables"
         if self.slices > 1:
             how += f" in {self.slices} slices"
         return (
@@ -48,7 +48,7 @@ def plan(model: Model, evidence: Evidence = None, **options: Unpack[QueryOptions
     """Return the plan that ``marginals`` would begin with, and its predicted time and memory."""
     query = Query.checked(model, evidence, options)
     if query.options.method == "sequential":
-        raise ResourceLimitError('method "sequential" has no plan: it follows the variable order')
+        raise ModelError('method "sequential" has no plan: it follows the variable order')
     with query.options.budget() as budget:
         prepared = query.prepare(None, budget)
         if prepared.graph is None:

@@ -85,13 +85,15 @@ def _judged(passes: Passes, operators: Operators) -> TrainRun:
     rounding = sys.float_info.epsilon * (
         8 * abs(log_z) + 4 * abs(passes.log_scale) + 8 * operators.schedule.n_slots
     )
-    error = squares + 0.3 * total**2 + 5e-4 * total
+    # Under this much cancellation the corrections are rounding noise, which does not cancel.
+    noisy = min(1e-14 * float(trace["cancellation"].max()), 1.0)
+    error = squares + 0.3 * total**2 + (5e-4 + 3 * noisy) * total
     error += 0.5 * all_lost + all_lost**2 + 0.4 * magnified + rounding
     marginals, factor_marginals, marginal_error = passes.marginals, passes.factor_marginals, 1.0
     if marginals is not None and passes.early_marginals is not None:
         drift = float(np.fmax.reduce(np.abs(marginals - passes.early_marginals), initial=0.0))
         marginal_error = 3 * drift + 1.5 * min(math.sqrt(squares), 4 * largest)
-        marginal_error += all_lost + 0.4 * magnified + 1e-13
+        marginal_error += all_lost + 0.4 * magnified + noisy * total + 1e-13
         marginals = _distributions(marginals, operators.graph.state_start)
     if factor_marginals is not None:
         factor_marginals = _distributions(factor_marginals, operators.graph.entry_start)

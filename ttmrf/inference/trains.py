@@ -18,14 +18,14 @@ from ttmrf.inference.estimate import Estimate, Want
 from ttmrf.inference.peeling import Core
 from ttmrf.inference.train_passes import TrainRun, run_passes
 from ttmrf.inference.train_plan import (
-    TRAIN_FAILURES,
     is_local,
     lattice_sweep,
     pass_seconds,
     plan_schedules,
 )
 
-_FINEST = 1e-15  # a double holds no more of a train
+# A cold message's cores are graded, so pivoting finds true components far below 1e-16 of the norm.
+_FINEST = 1e-30
 _MILD = 4.5  # the total coupling on a variable up to which a small part of a message stays small
 _PILOT_SPREAD = 2.0  # schedules within this factor of the cheapest get a pilot run
 
@@ -38,6 +38,7 @@ class Trains(Engine):
         self.schedules: list[Schedule] = []
         self.operators: Operators | None = None
         self.rank, self.tol, self.mild = 0, 0.0, False
+        self._most_rank = task.max_rank
         self.errors: list[float] = []
         self._core: Core | None = None
         self._last: Estimate | None = None
@@ -51,8 +52,13 @@ class Trains(Engine):
         self.seconds = math.inf
         try:
             return self._run(budget) if self.schedules else self._plan(budget)
-        except TRAIN_FAILURES:
-            return None
+        except MemoryError:
+            if self.schedules and not self.errors and self.rank > 1:  # a rough answer beats none
+                self.rank = self._most_rank = self.rank // 2
+                self.seconds = pass_seconds(self.schedules[0], self.rank)
+        except TimeoutError:
+            pass
+        return None
 
     def _plan(self, budget: Budget) -> Estimate | None:
         """Choose the schedules and the first rank, unless small tables give the whole answer."""
@@ -69,7 +75,8 @@ class Trains(Engine):
         self.rank = min(16 if is_local(schedules[0]) else 8, task.max_rank)
         while self.rank > 1 and pass_seconds(schedules[0], self.rank / 2) > budget.remaining / 8:
             self.rank //= 2
-        times = [pass_seconds(schedule, max(self.rank / 3, 1)) for schedule in schedules]
+        typical = max(self.rank / 3, 1) if is_local(schedules[0]) else self.rank
+        times = [pass_seconds(schedule, typical) for schedule in schedules]
         kept = [i for i, seconds in enumerate(times) if seconds <= _PILOT_SPREAD * times[0]]
         self.schedules = [schedules[i] for i in kept]
         self.seconds = sum(times[i] for i in kept)
@@ -138,7 +145,7 @@ class Trains(Engine):
         """Choose the next setting, or leave ``seconds`` infinite if no setting would help."""
         assert self.operators is not None
         growth = 2.0 if self.rank < 64 else 1.5
-        rank = min(int(self.rank * growth), self.task.max_rank) if capped else self.rank
+        rank = min(int(self.rank * growth), self._most_rank) if capped else self.rank
         power = 0.5 if self.task.want == Want.LOG_Z else 1.0
         tol = max(self.tol * shortfall**power / 4, _FINEST)
         stuck = len(self.errors) >= 4 and self.rank >= 64 and self.errors[-1] > 0.1

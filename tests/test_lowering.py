@@ -94,6 +94,16 @@ def test_tabulated_model_sums_to_the_original(name):
     np.testing.assert_allclose(found, Enumeration(model).energies, atol=1e-12)
 
 
+@pytest.mark.parametrize("penalty", [1.5, 0.0, -1.0, np.inf])
+def test_a_long_potts_chain_keeps_every_energy(penalty):
+    model = Model([3] * 7)
+    model.add_factor(range(7), factors.Potts(penalty, 0.5))
+    lowered = Lowered(model.arrays, model.names.observed({2: 1}))
+    np.testing.assert_array_equal(
+        eliminate_hidden(lowered, only_one), Enumeration(model, {2: 1}).energies
+    )
+
+
 def test_negative_and_unobserved_findings_leave_no_factor_in_the_graph():
     model = Model([2] * 42)
     model.add_factor((*range(40), 40), factors.NoisyOr([0.3] * 40))

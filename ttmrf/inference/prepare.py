@@ -20,6 +20,7 @@ _PER_FACTOR = 250
 _PER_QUERY = 2**22
 _PER_ENTRY_RECOGNISED = 64
 _HOPELESS = 2**40
+_NEGLIGIBLE = 2e-7  # beside the default tol
 
 Joint = Callable[[Ints], Floats]
 """Gives the distribution of some model variables, under the same evidence, by a new query."""
@@ -81,7 +82,7 @@ class Prepared:
         if arrays is self.arrays:
             return
         compact = self._like(arrays, self.needed)
-        if cost > _HOPELESS or compact._cost() < cost / 2:
+        if cost > _HOPELESS or (error <= _NEGLIGIBLE and compact._cost() < cost / 2):
             self._adopt(compact.lowered)
             self.error += error
 

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from ttmrf._typing import Bools, Floats, Ints, Shape
 from ttmrf.errors import ModelError
+from ttmrf.model.chain import Chain, Reading
 from ttmrf.model.kinds import parameters
 from ttmrf.model.structured import Factor, Running
 
@@ -35,6 +36,14 @@ class Potts(Running):
 
     def close(self, totals: Ints) -> Floats:
         return np.where(totals < 0, self.base + self.penalty, self.base)
+
+    def chain(self, reading: Reading) -> Chain:
+        """Repeat the middle link of a short chain: an image has regions of many sizes."""
+        if len(reading.shape) <= 5 or len(set(reading.shape)) > 1:
+            return super().chain(reading)
+        short = reading._replace(shape=reading.shape[:5], axes=np.arange(5), fixed=np.full(5, -1))
+        links = super().chain(short).links()
+        return Chain.from_links([*links[:2], *[links[2]] * (len(reading.shape) - 4), *links[3:]])
 
     def least_energy(self, shape: Shape) -> float:
         return self.base + min(self.penalty, 0.0)

@@ -16,7 +16,7 @@ from ttmrf.model.structured import Factor
 _LEAST_ENTRIES = 2**8
 _LEAST_ORDER = 6
 _SAMPLE = 256
-_TOLERANCE = 1e-9  # on each energy
+_TOLERANCE = 1e-8  # on each energy: enough for a file with ten digits
 _DECIMALS = 11
 
 

@@ -87,12 +87,15 @@ class Options:
     def budget(self) -> Iterator[Budget]:
         """Start the clock, and show progress until the block ends."""
         seconds = math.inf if self.time_limit is None else self.time_limit
-        memory = default_memory_limit() if self.memory_limit is None else self.memory_limit
-        bar = ProgressBar(time.monotonic(), seconds) if wanted(self.progress) else None
-        limits = seconds, int(min(memory, 2**62)), self.threads or allowed_cores()
+        memory = None if self.memory_limit is None else int(min(self.memory_limit, 2**62))
         batch = shared_work.get().budget
+        if batch is not None:  # which has this query's share of the memory and the threads
+            yield batch.share(seconds, memory, self.threads)
+            return
+        bar = ProgressBar(time.monotonic(), seconds) if wanted(self.progress) else None
+        threads = self.threads or allowed_cores()
         try:
-            yield Budget(*limits, bar) if batch is None else batch.share(*limits)
+            yield Budget(seconds, memory or default_memory_limit(), threads, bar)
         finally:
             if bar is not None:
                 bar.close()

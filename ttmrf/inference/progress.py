@@ -54,5 +54,6 @@ def count_bar(total: int, progress: bool | None) -> Iterator[Callable[[int], Any
         return
     from tqdm import tqdm
 
-    with tqdm(total=total, unit="row", delay=_QUIET_SECONDS, leave=False) as bar:
+    # With miniters=0, a count of 0 moves the clock on while a slow row runs.
+    with tqdm(total=total, unit="row", delay=_QUIET_SECONDS, leave=False, miniters=0) as bar:
         yield bar.update

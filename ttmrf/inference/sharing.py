@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 class SharedWork(NamedTuple):
     plans: "Plans | None" = None
-    budget: Budget | None = None  # cancelling it stops every query of the batch
+    budget: Budget | None = None  # one row's limits; it is cancelled with the whole batch
     warnings: list[str] | None = None  # collected here, and issued by the batch's own thread
 
 

@@ -21,10 +21,15 @@ def preview(names: Sequence[Hashable]) -> str:
     return f"{shown}, ... ({len(names)} in all)" if len(names) > 8 else shown
 
 
-def _position(names: Sequence[Hashable], name: Hashable) -> int | None:
-    if isinstance(names, range):  # `in` would scan a range for anything but a Python int
-        return int(name) if isinstance(name, Integral | np.bool_) and int(name) in names else None
-    return names.index(name) if name in names else None
+def _position(names: Sequence[Hashable], name: Any) -> int | None:
+    """Find a name as a dict would: 1, 1.0 and True are one name."""
+    try:
+        hash(name)
+        if isinstance(names, range):  # which would be scanned for anything but a Python int
+            return names.index(int(name)) if int(name) == name else None
+        return names.index(name)
+    except (TypeError, ValueError, OverflowError):
+        return None
 
 
 class Variables:
@@ -77,9 +82,10 @@ class Variables:
 
     def index(self, name: Hashable) -> int:
         """Return a variable's position; raise ModelError if there is no such variable."""
-        found = None
-        if isinstance(name, Hashable):
+        try:
             found = _position(self.names, name) if self._index is None else self._index.get(name)
+        except TypeError:  # not hashable
+            found = None
         if found is None:
             raise ModelError(f"unknown variable {name!r}; the model has {preview(self.names)}")
         return found

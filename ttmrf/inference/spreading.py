@@ -1,0 +1,152 @@
+"""Spread the rows of a batch over this process's threads, or over an executor."""
+
+import itertools
+import math
+import time
+import uuid
+from collections.abc import Callable, Iterator
+from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExecutor, wait
+from typing import Any, NamedTuple
+
+from ttmrf._core.budget import Budget
+from ttmrf._memory import default_memory_limit
+from ttmrf.errors import Error
+from ttmrf.inference.controller import Plans
+from ttmrf.inference.options import allowed_cores
+from ttmrf.inference.query import Evidence
+from ttmrf.inference.sharing import SharedWork, shared_work
+from ttmrf.model.model import Model
+
+# A shorter query mostly holds the GIL, and a second thread would only slow it.
+_WORTH_A_THREAD = 5e-4  # seconds
+_QUICK_STREAK = 3  # of such rows, after which a helping thread leaves
+
+_MOST_TASKS, _FEWEST_TASKS = 128, 8
+_BYTES_SENT = 2**29  # each task takes its own copy of a shared model
+_REFRESH = 0.2  # seconds between redrawings of the bar
+
+Outcome = tuple[Any, str | None]
+"""A result or an error, and the text of its accuracy warning."""
+
+Advance = Callable[[int], Any]
+
+
+class Row(NamedTuple):
+    model: Model
+    evidence: Evidence
+    options: dict[str, Any]
+
+
+class Rows:
+    """Rows that share their plans and their limits. Cancelling ``whole`` stops them all."""
+
+    def __init__(
+        self,
+        query: Callable[..., Any],
+        rows: list[Row],
+        threads: int | None,
+        memory: float | None,
+        whole: Budget | None = None,
+    ) -> None:
+        self.query, self.rows, self.threads, self.memory = query, rows, threads, memory
+        self.whole, self.plans = whole or Budget(), Plans()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Rows, (self.query, self.rows, self.threads, self.memory)
+
+    def __dask_tokenize__(self) -> str:
+        """Dask would run equal tasks once, and so repeat their random samples."""
+        return uuid.uuid4().hex
+
+    def part(self, start: int, stop: int) -> "Rows":
+        part = Rows(self.query, self.rows[start:stop], self.threads, self.memory, self.whole)
+        part.plans = self.plans
+        return part
+
+    def budget(self, threads: int, n_sharing: int = 1) -> Budget:
+        memory = min(self.memory or default_memory_limit(), 2**62)
+        return self.whole.share(math.inf, int(memory // n_sharing), max(threads // n_sharing, 1))
+
+    def answer(self, index: int, budget: Budget) -> Outcome:
+        if budget.interruption is not None:
+            raise budget.interruption
+        model, evidence, options = self.rows[index]
+        warnings: list[str] = []
+        token = shared_work.set(SharedWork(self.plans, budget, warnings))
+        try:
+            return self.query(model, evidence, **options), warnings[0] if warnings else None
+        except Error as error:
+            return error.with_traceback(None), None
+        finally:
+            shared_work.reset(token)
+
+    def answer_all(self) -> list[Outcome]:
+        budget = self.budget(self.threads or 1)
+        return [self.answer(index, budget) for index in range(len(self.rows))]
+
+
+def run_here(work: Rows, outcomes: list[Outcome | None], advance: Advance) -> None:
+    """Fill ``outcomes`` on this thread, with the help of others while rows are slow enough."""
+    threads = work.threads or allowed_cores()
+    n_threads = max(min(threads, len(work.rows)), 1)
+    budget, pending = work.budget(threads, n_threads), iter(range(len(work.rows)))
+
+    def quick_streaks() -> Iterator[int]:
+        """Answer the next rows; after each, yield how many in a row have been quick."""
+        streak = 0
+        for index in pending:
+            started = time.thread_time()  # which waiting for the GIL does not advance
+            outcomes[index] = work.answer(index, budget)
+            streak = streak + 1 if time.thread_time() - started < _WORTH_A_THREAD else 0
+            advance(1)
+            yield streak
+
+    def help_out() -> None:
+        try:
+            any(streak >= _QUICK_STREAK for streak in quick_streaks())
+        except BaseException as raised:
+            work.whole.cancel(raised)
+
+    with ThreadPoolExecutor(max(n_threads - 1, 1)) as pool:
+        try:
+            helpers: list[Future[None]] = []
+            for streak in itertools.chain([0], quick_streaks()):
+                if streak == 0:
+                    helpers = [helper for helper in helpers if not helper.done()]
+                    helpers += [pool.submit(help_out) for _ in range(n_threads - 1 - len(helpers))]
+            while wait(helpers, _REFRESH).not_done:
+                advance(0)
+        except BaseException as raised:
+            work.whole.cancel(raised)
+    if work.whole.interruption is not None:
+        raise work.whole.interruption
+
+
+def run_on(
+    executor: Executor, work: Rows, outcomes: list[Outcome | None], advance: Advance
+) -> None:
+    """Fill ``outcomes`` from tasks on the executor, each a run of consecutive rows."""
+    starts: dict[Future[list[Outcome]], int] = {}
+    try:
+        for start, stop in itertools.pairwise(_cuts(work.rows)):
+            starts[executor.submit(Rows.answer_all, work.part(start, stop))] = start
+        while starts:
+            advance(0)
+            for future in wait(starts, _REFRESH, FIRST_COMPLETED).done:
+                start, part = starts.pop(future), future.result()
+                outcomes[start : start + len(part)] = part
+                advance(len(part))
+    except BaseException:
+        work.whole.cancel(KeyboardInterrupt())  # for tasks that run on this process's threads
+        for future in starts:
+            future.cancel()
+        raise
+
+
+def _cuts(rows: list[Row]) -> list[int]:
+    n_tasks = _MOST_TASKS
+    if rows and rows[0].model is rows[-1].model:
+        arrays = rows[0].model.arrays
+        size = arrays.energies.nbytes + arrays.scope.nbytes + 32 * arrays.n_factors + 1
+        n_tasks = min(max(_BYTES_SENT // size, _FEWEST_TASKS), _MOST_TASKS)
+    return sorted({len(rows) * task // n_tasks for task in range(n_tasks + 1)})

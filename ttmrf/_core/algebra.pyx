@@ -152,7 +152,8 @@ def split_matrix(matrix, double tol, int max_rank, Budget budget):
     cdef const double* entries = <const double*>address(matrix)
     cdef Split parts
     with nogil:
-        status = split(m, n, entries, n, Cut(tol, max_rank, OPTIMAL), &parts, &work.scratch)
+        status = split(m, n, entries, n, Cut(tol, max_rank, OPTIMAL, 0), &parts,
+                       &work.scratch)
     work.check(status)
     basis, weights = empty((parts.rank, m)), empty((parts.rank, n))
     copy_scaled(parts.rank, m, 1, parts.basis, parts.basis_step, 1, False, <double*>address(basis),
@@ -211,7 +212,7 @@ def norm(list arrays, Budget budget):
         for k in range(n - 1, -1, -1):
             identity.states = cores[k].states
             status = (budget.spent() or push(&carry, cores + k, &identity, False, &work.scratch)
-                      or compress(&carry, root, &work.scratch))
+                      or compress(&carry, 1e-12, root, &work.scratch))
             if status:
                 break
             log_scale += keep_in_range(root, <Py_ssize_t>carry.core_bond * carry.width)

@@ -183,10 +183,10 @@ cdef int push(Carry* carry, const Core* core, const Gate* gate, bint rightwards,
     return 0
 
 
-cdef int compress(Carry* carry, double* target, Arena* scratch) noexcept nogil:
+cdef int compress(Carry* carry, double accuracy, double* target, Arena* scratch) noexcept nogil:
     cdef Root root
     if factor_rows(height(carry), carry.width, carry.data, carry.width,
-                   Stop(False, 1e-6, 0, INT_MAX), &root, scratch):
+                   Stop(False, 1e-16 / accuracy, 0, INT_MAX), &root, scratch):
         return -1
     if root.rank == 0:
         clear(height(carry), 1, target, 1)

@@ -14,6 +14,7 @@ cdef struct Cut:
     double tol  # relative 2-norm that may be dropped
     int max_rank
     Effort effort
+    double known_error  # what has been dropped already, beside which finer digits are wasted
 
 
 # Split the m x n matrix a. The result lies in `scratch`. Returns 0, or -1 if that is full.

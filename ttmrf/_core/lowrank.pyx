@@ -14,6 +14,17 @@ cdef int LARGE = 64
 cdef double FINEST = 1e-13
 
 
+cdef inline double precision(Cut cut) noexcept nogil:
+    return max(cut.tol, 0.01 * cut.known_error)
+
+
+cdef inline Stop whole_factor(Cut cut) noexcept nogil:
+    """Stages as long as the precision allows: rounding errors grow with their condition number."""
+    cdef double least = 1e-14 / precision(cut)
+    return Stop(False, 1e-4 if cut.effort == QUICKEST else min(1e-4, max(1e-11, least * least)), 0,
+                INT_MAX)
+
+
 cdef int choose_rank(const double* energies, int n, double left, double allowed,
                      int max_rank) noexcept nogil:
     """How many of n directions to keep, given each one's squared weight and what lies outside."""
@@ -60,9 +71,9 @@ cdef int split_by_svd(int m, int n, const double* a, Py_ssize_t lda, Cut cut, Sp
     cdef Py_ssize_t step = lda
     cdef int width = n, i
     cdef Root root
-    if n > 2 * m and cut.tol >= FINEST:  # the triangular factor has the same left vectors
+    if n > 2 * m and precision(cut) >= FINEST:  # the triangular factor has the same left vectors
         small = take(scratch, <Py_ssize_t>m * m)
-        if small == NULL or factor_copy(m, n, a, lda, Stop(False, 1e-4, 0, m), &root, scratch):
+        if small == NULL or factor_copy(m, n, a, lda, whole_factor(cut), &root, scratch):
             return -1
         write_factor(&root, <double*>small, 1, root.rank)
         step = width = root.rank
@@ -174,16 +185,16 @@ cdef int split_by_iteration(int m, int n, const double* a, Py_ssize_t lda, Cut c
 
 
 cdef inline bint suits_products(int m, int n, Cut cut) noexcept nogil:
-    if cut.effort == QUICKEST:
-        return min(m, n) >= LARGE and 4 * <Py_ssize_t>cut.max_rank > min(m, n) and cut.tol >= FINEST
-    return cut.tol >= FINEST
+    if cut.effort == QUICKEST and not LARGE <= min(m, n) < 4 * <Py_ssize_t>cut.max_rank:
+        return False
+    return precision(cut) >= FINEST
 
 
 cdef int split(int m, int n, const double* a, Py_ssize_t lda, Cut cut, Split* result,
                Arena* scratch) noexcept nogil:
     if cut.effort == QUICKEST and (m > 2 * n or not suits_products(m, n, cut)):
         return split_by_pivots(m, n, a, lda, 1, cut.tol, cut.max_rank, result, scratch)
-    if cut.tol < FINEST or (cut.effort == OPTIMAL and m <= 2 * n):
+    if precision(cut) < FINEST or (cut.effort == OPTIMAL and m <= 2 * n):
         return split_by_svd(m, n, a, lda, cut, result, scratch)
     if m <= 2 * n:
         return split_by_iteration(m, n, a, lda, cut, result, scratch)
@@ -199,7 +210,7 @@ cdef int split_tall(int m, int n, double* columns, const double* weighting, int 
     """Split the triangular factor in place of the matrix, whose own basis is never formed."""
     cdef Root root
     cdef Split small
-    if factor_rows(n, m, columns, m, Stop(False, 1e-4, 0, INT_MAX), &root, scratch):
+    if factor_rows(n, m, columns, m, whole_factor(cut), &root, scratch):
         return -1
     if root.rank == 0:
         return split_by_pivots(m, n, columns, 1, m, 0, 1, result, scratch)

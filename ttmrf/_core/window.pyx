@@ -120,7 +120,7 @@ cdef int find_roots(Sweep* sweep, int sketch_width, bint* dense) noexcept nogil:
             position -= 1
         if target != NULL:
             if (sketch(&carry, sketch_width, &random_state, target, sweep.scratch) if sketching
-                    else compress(&carry, target, sweep.scratch)):
+                    else compress(&carry, 1e-5, target, sweep.scratch)):
                 return -1
             release(sweep.scratch, mark)
             dense[0], sketched = False, sketched or sketching
@@ -161,13 +161,13 @@ cdef int emit_centre(Sweep* sweep, int states, int far, double* data, Py_ssize_t
 
 cdef inline void record(Sweep* sweep, const Split* parts) noexcept nogil:
     sweep.lost += (1 - sweep.lost) * parts.lost
-    sweep.rank = max(sweep.rank, parts.rank)
+    sweep.rank, sweep.cut.known_error = max(sweep.rank, parts.rank), sqrt(sweep.lost)
 
 
 cdef int split_dense(Sweep* sweep, double* tensor, int width) noexcept nogil:
     """Emit every core, given the whole window as a matrix of bond x width."""
     cdef Mark mark = sweep.scratch.top
-    cdef Cut cut = sweep.cut
+    cdef Cut cut
     cdef Split parts
     cdef int position, states
     for position in range(sweep.first, sweep.last):
@@ -175,7 +175,8 @@ cdef int split_dense(Sweep* sweep, double* tensor, int width) noexcept nogil:
             continue
         states = sweep.sites[position].gate.states
         width //= states
-        cut.max_rank = min(sweep.cut.max_rank, sweep.sites[position].bond)
+        cut = sweep.cut
+        cut.max_rank = min(cut.max_rank, sweep.sites[position].bond)
         if (split(sweep.bond * states, width, tensor, width, cut, &parts, sweep.scratch)
                 or emit(sweep, states, parts.rank, 1, parts.basis, states, 1, parts.basis_step)):
             return -1
@@ -224,7 +225,7 @@ cdef int project(Sweep* sweep) noexcept nogil:
 cdef int find_range(Sweep* sweep, int sketch_width, bint final) noexcept nogil:
     """Turn sketched roots into carries from the other end. Returns 1 if the sketch is too thin."""
     cdef Carry carry = Carry(NULL, 1, sweep.near, sweep.near)
-    cdef Cut cut = Cut(sweep.cut.tol / 100, sketch_width - HELD_OUT, QUICKEST)
+    cdef Cut cut = Cut(sweep.cut.tol / 100, sketch_width - HELD_OUT, QUICKEST, 0)
     cdef Mark mark = sweep.scratch.top
     cdef Split parts
     cdef Site* site
@@ -327,7 +328,7 @@ cdef int round_window(const Core* cores, const Gate* gates, int n_gates, bint ce
     if sweep.sites == NULL:
         return -1
     list_sites(&sweep, cores, gates, centre_last != 0)
-    sweep.cut = Cut(truncation.tol, max(truncation.max_rank, 1), effort)
+    sweep.cut = Cut(truncation.tol, max(truncation.max_rank, 1), effort, 0)
     sweep.result = result if centre_last else result + sweep.n_written - 1
     sweep.bond, sweep.rank, sweep.log_scale, sweep.lost = sweep.near, 1, 0, 0
     sweep.budget, sweep.stopped, sweep.keep, sweep.scratch = <PyObject*>budget, False, keep, scratch

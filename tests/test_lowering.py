@@ -104,6 +104,17 @@ def test_a_long_potts_chain_keeps_every_energy(penalty):
     )
 
 
+@pytest.mark.parametrize(
+    "kind", [factors.Potts(1.5, -1), factors.Potts(np.inf), factors.LabelCost([1, 0, np.inf, 2, 5])]
+)
+def test_switches_keep_the_least_energy_of_every_labelling(kind):
+    model = Model([3, 2, 4, 3, 3])
+    model.add_factor(range(5), kind)
+    lowered = Lowered(model.arrays, np.full(5, -1), minimising=True, small=1, best_only=True)
+    assert np.diff(lowered.source.scope_start).max() == 2
+    np.testing.assert_array_equal(eliminate_hidden(lowered, np.min), Enumeration(model).energies)
+
+
 def test_negative_and_unobserved_findings_leave_no_factor_in_the_graph():
     model = Model([2] * 42)
     model.add_factor((*range(40), 40), factors.NoisyOr([0.3] * 40))

@@ -8,7 +8,7 @@ from collections.abc import Hashable, Sequence
 
 import numpy as np
 
-from ttmrf._typing import Floats, Ints, Shape
+from ttmrf._typing import Bools, Floats, Ints, Shape
 from ttmrf.errors import ResourceLimitError
 from ttmrf.model.chain import Chain, Reading, TooLargeError, check_deadline, diagram
 from ttmrf.rank_one.decomposition import Decomposition
@@ -83,6 +83,14 @@ class Factor(ABC):
     def splits(self, fixed: Ints) -> bool:
         """Return True if this evidence is known to leave a product of unary factors."""
         return False
+
+    def switches(self, shape: Shape) -> Sequence[tuple[Floats, Bools]]:
+        """Return the energy as a sum of switches, or nothing if it is none.
+
+        A switch is (costs, allowed), and pays the least ``costs[s]`` among the settings s for
+        which ``allowed[s, label]`` holds at every variable.
+        """
+        return ()
 
     def least_energy(self, shape: Shape) -> float:
         """Return a lower bound on the energy, for MAP when neither a table nor a chain fits."""

@@ -89,6 +89,7 @@ class Refinement:
             exact_at=exact_at,
             memory=self.budget.memory,
             seconds=self.budget.remaining,
+            best_only=self.k == 1,
         )
         order = None if self.order is None else lowered.extended_order(self.order)
         problem = Problem(

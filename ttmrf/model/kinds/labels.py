@@ -45,6 +45,13 @@ class Potts(Running):
         links = super().chain(short).links()
         return Chain.from_links([*links[:2], *[links[2]] * (len(reading.shape) - 4), *links[3:]])
 
+    def switches(self, shape: Shape) -> Sequence[tuple[Floats, Bools]]:
+        if self.penalty < 0:
+            return ()
+        n = max(shape)
+        allowed = np.vstack([np.eye(n, dtype=bool), np.ones(n, bool)])
+        return [(self.base + np.append(np.zeros(n), self.penalty), allowed)]
+
     def least_energy(self, shape: Shape) -> float:
         return self.base + min(self.penalty, 0.0)
 
@@ -175,6 +182,12 @@ class LabelCost(Running):
 
     def close(self, totals: Bools) -> Floats:
         return np.where(totals, self.costs[self._charged], 0.0).sum(axis=1)
+
+    def switches(self, shape: Shape) -> Sequence[tuple[Floats, Bools]]:
+        if (self.costs < 0).any():
+            return ()
+        labels, paid = np.arange(max(shape)), np.array([[False], [True]])
+        return [(np.array([0.0, self.costs[k]]), paid | (labels != k)) for k in self._charged]
 
     def least_energy(self, shape: Shape) -> float:
         return float(np.minimum(self.costs, 0.0).sum())

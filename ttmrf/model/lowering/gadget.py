@@ -1,13 +1,16 @@
 """Tables on hidden variables that do not form a plain chain."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from ttmrf._typing import Floats
+import numpy as np
+
+from ttmrf._typing import Bools, Floats, Shape
 
 
 @dataclass
 class Gadget:
-    """Variables 0 ... n - 1 are the factor's axes. Hidden ones, which those decide, follow."""
+    """Variables 0 ... n - 1 are the factor's axes. Hidden ones follow."""
 
     n_axes: int
     widths: list[int] = field(default_factory=list)
@@ -25,3 +28,15 @@ class Gadget:
     def add(self, scope: tuple[int, ...], energies: Floats) -> None:
         self.scopes.append(scope)
         self.tables.append(energies)
+
+
+def switchboard(switches: Sequence[tuple[Floats, Bools]], shape: Shape) -> Gadget:
+    """Give each switch a hidden variable, to be minimised over. Several settings may be allowed."""
+    gadget = Gadget(len(shape))
+    for costs, allowed in switches:
+        setting = gadget.hidden(len(costs), len(shape) + 1)
+        gadget.add((setting,), costs)
+        tables = {size: np.where(allowed[:, :size], 0.0, np.inf) for size in set(shape)}
+        for axis, size in enumerate(shape):
+            gadget.add((setting, axis), tables[size])
+    return gadget

@@ -15,7 +15,7 @@ from ttmrf.model.chain import Chain, Reading
 from ttmrf.model.kinds.deterministic import Deterministic
 from ttmrf.model.lowering import forms
 from ttmrf.model.lowering.barren import barren_factors
-from ttmrf.model.lowering.gadget import Gadget
+from ttmrf.model.lowering.gadget import Gadget, switchboard
 from ttmrf.model.lowering.ranking import reading_ranks
 from ttmrf.model.structured import Factor
 
@@ -32,6 +32,8 @@ class Lowered:
 
     When ``minimising``, the auxiliary states are a function of the real ones. If ``exact`` is then
     False, energies are lower bounds; those of noisy factors are tight at the rows of ``exact_at``.
+    ``best_only`` lets a labelling have dearer auxiliary states too, which makes for a shallower
+    graph, but would list it twice.
     """
 
     def __init__(
@@ -44,8 +46,9 @@ class Lowered:
         memory: int = 2**32,
         seconds: float = math.inf,
         small: int | None = None,
+        best_only: bool = False,
     ) -> None:
-        self.arrays, self.observed = arrays, observed
+        self.arrays, self.observed, self.best_only = arrays, observed, best_only
         self.scale = arrays.scale
         """What multiplies the energies of each factor of ``source``."""
         self.exact = True
@@ -243,7 +246,9 @@ class _Builder:
         key = (kind.signature, shape, scale, axes.tobytes(), fixed.tobytes(), exact_at.tobytes())
         if key not in self.forms:
             reading = Reading(shape, axes, fixed, self.room, self.deadline)
-            if self.minimising:
+            if self.out.best_only and scale > 0 and (switches := kind.switches(shape)):
+                form = forms.Form(gadget=switchboard(switches, shape))
+            elif self.minimising:
                 form = forms.minimising_form(kind, reading, exact_at, self.small, self.map_room)
                 self.map_room -= 0 if form.table is None else form.table.size
             else:

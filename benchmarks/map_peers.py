@@ -70,7 +70,7 @@ def _solve(model: ttmrf.Model, vac: bool, limit: int, below: float | None) -> Ru
 
 
 def alpha_expansion(model: ttmrf.Model, shape: tuple[int, int]) -> Run:
-    """Run PyMaxflow on a grid whose first factors are its pixels', and whose edges are all alike."""
+    """Run PyMaxflow on a grid whose pixels' factors come first, and whose edges are all alike."""
     from maxflow.fastmin import aexpansion_grid
 
     arrays = model.arrays

@@ -49,6 +49,24 @@ def test_the_best_and_the_k_best_match_enumeration(method):
     assert 5 < n_impossible < 75
 
 
+@pytest.mark.parametrize("method", ["tt", "energy-train"])
+def test_the_heuristic_methods_do_well_and_give_a_bound(method):
+    model = spin_glass(6, 6, 1.0, 0.5, seed=0)
+    least, found = (
+        ttmrf.solve_map(model, method="exact").energy,
+        ttmrf.solve_map(model, method=method),
+    )
+    assert found.lower_bound < least - 1 and not found.optimal
+    assert found.energy == model.energy(found.state) == pytest.approx(least)
+    for seed in range(20):
+        model = mixed_model(seed)
+        least = Enumeration(model).energies.min()
+        if least < np.inf:
+            found = ttmrf.solve_map(model, method=method)
+            assert found.lower_bound <= least <= found.energy + 1e-9
+            assert not found.optimal or found.energy <= least + 1e-6
+
+
 def test_results_carry_names_and_survive_pickling():
     model = Model({"rain": ["no", "yes"], "grade": 3})
     model.add_factor(("rain", "grade"), energies=[[2, 1, 5], [0, 4, 3]])

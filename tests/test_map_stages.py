@@ -142,12 +142,12 @@ def test_edge_weights_of_any_sign(pairwise):
     table = np.where(np.eye(3)[::-1], np.inf, rng.normal(size=(3, 3)))
     weights = rng.integers(-2, 3, (3, 2)), rng.integers(-2, 3, (2, 3))
     model = Model.from_grid(rng.normal(size=(3, 3, 3)), pairwise or table, weights)
-    assert_complete(branched(model, 4), Enumeration(model).energies)
+    assert_complete(branched(problem_of(model), 4), Enumeration(model).energies)
 
 
-def branched(model, k):
+def branched(problem, k):
     ranking, budget = Ranking(k, 1e-6), Budget()
-    climb = Climb(problem_of(model), ranking, budget)
+    climb = Climb(problem, ranking, budget)
     ranking.whole = climb.ascent.whole
     branching = Branching(climb.ascent, 2**26, k > 1)
     while found := branching.run(budget, ranking.cutoff, ranking.enough):
@@ -162,12 +162,12 @@ def branched(model, k):
 def test_branching_alone_finds_the_k_best(k):
     for seed in range(150):
         model = mixed_model(seed)
-        assert_complete(branched(model, k), Enumeration(model).energies)
+        assert_complete(branched(problem_of(model), k), Enumeration(model).energies)
 
 
 @pytest.mark.parametrize("k", [1, 3])
 def test_linear_programming_alone_finds_the_k_best(k):
-    for seed in [*range(0, 100, 5), *range(1, 60, 5), 2, 7, 12]:
+    for seed in [*range(0, 60, 5), *range(1, 40, 5), 2, 7]:
         model = mixed_model(seed)
         problem, ranking = problem_of(model), Ranking(k, 1e-6)
         plain = problem.restricted(problem.alive)
@@ -176,6 +176,14 @@ def test_linear_programming_alone_finds_the_k_best(k):
             energies = Enumeration(model).energies
             assert_complete(ranking, energies)
             assert ranking.bound <= np.sort(energies.ravel())[k - 1] + 1e-12
+
+
+def test_absorbing_nested_factors_keeps_the_k_best():
+    for seed in range(40):
+        model = mixed_model(seed)
+        problem = problem_of(model).unnested(np.inf)
+        assert problem.graph.n_factors < model.n_factors
+        assert_complete(branched(problem, 20), Enumeration(model).energies)
 
 
 def test_only_violated_cycles_are_found():

@@ -1,6 +1,6 @@
 """Dual ascent: a lower bound on the least energy, by sequential reweighted message passing.
 
-Pairs follow Kolmogorov's TRW-S (2006), with one message each; larger factors follow his SRMP (2015).
+Pairs follow Kolmogorov's TRW-S (2006), with one message each, and larger factors his SRMP (2015).
 """
 
 import numpy as np
@@ -116,8 +116,9 @@ cdef class Ascent:
             negative -= (status.degree + 1) * min(lowest, 0.0)
         self.whole = whole and <double>constant == rint(<double>constant)
         self.dual.totals[0] = Totals(constant, 0.0, negative + fabs(<double>constant), 1, 0)
-        self.dual.totals.bound = certain(bound + constant, g.n_factors * fabs(<double>bound)
-                                         + (g.n_factors + 1) * self.dual.totals.magnitude)
+        cdef double n_terms = self.dual.layout.nodes[g.n_variables].first_link + g.n_factors + 1
+        cdef double magnitude = fabs(<double>bound) + self.dual.totals.magnitude
+        self.dual.totals.bound = certain(bound + constant, n_terms * magnitude)
         return 0
 
     cdef void start_cliques(self) noexcept:
@@ -215,7 +216,8 @@ cdef inline double scaled(double energy, double scale) noexcept nogil:
     return energy if energy == INFINITY else energy * scale
 
 
-cdef vectorised visit_all(Dual* dual, Sweep* sweep, Py_ssize_t first, Py_ssize_t end) noexcept nogil:
+cdef vectorised visit_all(Dual* dual, Sweep* sweep, Py_ssize_t first,
+                          Py_ssize_t end) noexcept nogil:
     """Visit a stretch of the sweep. The usual widths are constants, so that their loops unroll."""
     cdef int n_quads = dual.layout.widest if dual.layout.uniform else 0
     if n_quads == 1:
@@ -338,7 +340,8 @@ cdef inline double pull_cliques(Dual* dual, Py_ssize_t v, int forward) noexcept 
         clique = layout.cliques + layout.members[layout.seats[seat]].clique
         if clique.ends[1 - forward] == v:
             continue
-        members, axis = layout.members + clique.first_member, layout.seats[seat] - clique.first_member
+        members = layout.members + clique.first_member
+        axis = layout.seats[seat] - clique.first_member
         for i in range(clique.order):
             dual.scratch.given[i] = dual.values + 4 * <Py_ssize_t>members[i].message
         message = <double*>dual.scratch.given[axis]

@@ -38,7 +38,8 @@ def cross(Ascent ascent, kept, offered):
             patch[0], marks[v], size, i = v, QUEUED, 1, 0
             old_energy = new_energy = 0.0
             while i < size:
-                size = queue_neighbours(dual.layout, patch[i], marks, DIFFERENT, QUEUED, patch, size)
+                size = queue_neighbours(dual.layout, patch[i], marks, DIFFERENT, QUEUED, patch,
+                                        size)
                 old_energy += share_of(dual, patch[i], old, marks)
                 new_energy += share_of(dual, patch[i], new, marks)
                 i += 1

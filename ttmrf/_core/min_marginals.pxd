@@ -140,13 +140,12 @@ cdef inline void min_marginal(const Layout* layout, const Clique* clique, int ax
 cdef inline void onto_last_axis(const Clique* clique, const Row* rows, Py_ssize_t n_rows,
                                 int n_quads, double* out) noexcept nogil:
     cdef Py_ssize_t j, q
-    cdef quad best, weight = splat(clique.weight)
+    cdef quad best, value, weight = splat(clique.weight)
     for q in range(n_quads):
         best = splat(INFINITY)
         for j in range(n_rows):
-            best = least(splat(rows[j].energy)
-                         + weight * load(clique.table + 4 * (rows[j].index * <Py_ssize_t>n_quads + q)),
-                         best)
+            value = weight * load(clique.table + 4 * (rows[j].index * <Py_ssize_t>n_quads + q))
+            best = least(splat(rows[j].energy) + value, best)
         store(out + 4 * q, best)
 
 

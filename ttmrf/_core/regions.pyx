@@ -114,7 +114,8 @@ cdef vectorised sweep_inward(Dual* dual, const int32_t* region, double* result) 
             result[0] = INFINITY
             return
         for i in range(node.first_link, node[1].first_link):
-            n_sent += outside and (i >= node.middle_link) != forward and region[layout.links[i].other] >= 0
+            if outside and (i >= node.middle_link) != forward:
+                n_sent += region[layout.links[i].other] >= 0
         share = 1.0 / max(n_sent, dual.status[v].degree - n_sent, 1)
         gain = (1.0 - share * n_sent) * lowest
         for i in range(node.first_link, node[1].first_link):

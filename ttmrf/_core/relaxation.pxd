@@ -78,12 +78,14 @@ cdef class Relaxation:
     cdef list arrays
     cdef Py_ssize_t n_forms
     cdef long double constant
-    cdef double lowest, negative
+    cdef double lowest    # the sum of the factors' least energies,
+    cdef double negative  # and the size of those below 0, once for each variable
     cdef readonly double work
     cdef readonly bint whole
 
     cdef void* allocate(self, Py_ssize_t n_bytes) except NULL
-    cdef int place_nodes(self, const GraphView* g, const int32_t* ends, Py_ssize_t n_pairs) except -1
+    cdef int place_nodes(self, const GraphView* g, const int32_t* ends,
+                         Py_ssize_t n_pairs) except -1
     cdef int add_profile(self, const double* profile, Py_ssize_t length) except -1
     cdef int add_table(self, const GraphView* g, Py_ssize_t f, int sign) except -1
     cdef int find_form(self, const GraphView* g, Py_ssize_t f, double scale,

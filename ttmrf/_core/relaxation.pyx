@@ -17,11 +17,10 @@ cdef enum:
 cdef class Relaxation:
     """The factors of two or more variables in ``graph``, times ``scale``, and some more pairs.
 
-    Pair p joins the variables ``ends[p]`` with energy ``weights[p] * profiles[shapes[p], |a - b|]``.
+    Pair p joins ``ends[p]``, with energy ``weights[p] * profiles[shapes[p], |a - b|]``.
     Each profile starts at 0 and never falls. Raises MemoryError beyond ``memory`` bytes.
 
-    ``lowest`` is the sum of the factors' least energies, ``negative`` the size of those below 0,
-    ``whole`` whether every energy is an integer, and ``work`` the vector operations in a sweep.
+    ``whole`` is whether every energy is an integer, and ``work`` the vector operations in a sweep.
     """
 
     def __init__(self, Graph graph, scale, ends, weights, shapes, profiles, long long memory):
@@ -274,8 +273,9 @@ cdef bint same_shape(const GraphView* g, Py_ssize_t f, Py_ssize_t other) noexcep
     cdef Py_ssize_t i, order = g.scope_start[f + 1] - g.scope_start[f]
     if order != g.scope_start[other + 1] - g.scope_start[other]:
         return False
+    cdef const int32_t* scope = g.scope + g.scope_start[f]
     for i in range(order):
-        if g.n_states[g.scope[g.scope_start[f] + i]] != g.n_states[g.scope[g.scope_start[other] + i]]:
+        if g.n_states[scope[i]] != g.n_states[g.scope[g.scope_start[other] + i]]:
             return False
     return True
 

@@ -1,7 +1,7 @@
 """The HiGHS solver on a programme, with bounds that allow for its tolerances."""
 
 import math
-import threading
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -19,13 +19,14 @@ class Solver:
     """Solves the linear relaxation, and after ``require_integers`` the programme itself.
 
     ``found`` collects the labellings of an integer run, and ``bound`` follows its lower bound.
+    Runs are on a thread of their own, since HiGHS looks at the clock only now and then.
     """
 
     def __init__(self, program: Program, tol: float) -> None:
         import highspy  # slow to import, and most models are proven without it
 
         self.program, self.found = program, list[Ints]()
-        self.bound, self.cancelled, self.timed_out = -math.inf, False, False
+        self.bound, self._closed, self.timed_out = -math.inf, False, False
         costs, graph = program.costs, program.graph
         # A wrong-signed reduced cost misleads the bound once for each column that a labelling uses.
         slop = _PRUNING_TOLERANCE + _DUAL_TOLERANCE * (graph.n_variables + graph.n_factors)
@@ -33,8 +34,9 @@ class Solver:
         self._scale = float(np.clip(slop / max(0.3 * tol, 1e-100), low, high))
         self.margin = slop / self._scale + 1e-15 * abs(program.constant)
         self._rows: list[Rows] = []
+        self._thread = ThreadPoolExecutor(1, "ttmrf HiGHS")
         self._highs = highspy.Highs()
-        self._set(output_flag=False, presolve="off", mip_rel_gap=0.0, mip_abs_gap=0.0)
+        self._set(output_flag=False, threads=1, presolve="off", mip_rel_gap=0.0, mip_abs_gap=0.0)
         n = len(costs)
         self._highs.addCols(n, self._scale * costs, np.zeros(n), np.ones(n), 0, [], [], [])
         for rows in program.rows:
@@ -45,15 +47,14 @@ class Solver:
         self._rows.append(rows)
         self._highs.addRows(len(lower), lower, upper, len(values), starts[:-1], columns, values)
 
-    def relax(self, seconds: float) -> Floats | None:
-        """Go on with the simplex method; return its solution if that is optimal. Sets ``bound``."""
-        self._set(time_limit=self._highs.getRunTime() + seconds)
-        self._highs.run()
-        status, solution = self._highs.getModelStatus().name, self._highs.getSolution()
+    def relax(self, seconds: float) -> Future[Floats | None]:
+        """Go on with the simplex method, for its solution if that is optimal. Sets ``bound``."""
+        return self._thread.submit(self._relax, seconds)
+
+    def _relax(self, seconds: float) -> Floats | None:
+        status, solution = self._run(seconds), self._highs.getSolution()
         self.timed_out = status == "kTimeLimit"
-        if status == "kInfeasible":
-            self.bound = math.inf
-        elif solution.dual_valid:
+        if status != "kInfeasible" and solution.dual_valid:
             self.bound = self._dual_bound(np.array(solution.row_dual) / self._scale)
         return np.array(solution.col_value) if status == "kOptimal" else None
 
@@ -78,35 +79,39 @@ class Solver:
         self._highs.cbMipInterrupt.subscribe(self._on_progress)
         self._highs.cbMipImprovingSolution.subscribe(self._on_solution)
 
-    def start(self, ceiling: float, seconds: float) -> threading.Thread:
-        """Look for the best labelling with an energy below ``ceiling``.
-
-        The run has a thread of its own, since it sees ``cancelled`` only now and then.
-        """
-        self.bound, self.cancelled = -math.inf, False
+    def search(self, ceiling: float, seconds: float) -> Future[None]:
+        """Look for the best labelling with an energy below ``ceiling``."""
+        self.bound = -math.inf
         self._highs.clearSolver()
         self._set(objective_bound=self._scale * (ceiling - self.program.constant))
-        self._set(time_limit=seconds)
-        thread = threading.Thread(target=self._run, name="ttmrf HiGHS")
-        thread.start()
-        return thread
+        return self._thread.submit(self._search, seconds)
+
+    def _search(self, seconds: float) -> None:
+        if self._run(seconds) == "kOptimal":
+            self.found.append(self.program.labels(np.array(self._highs.getSolution().col_value)))
+            self._note(self._highs.getInfo().mip_dual_bound)
+
+    def close(self) -> None:
+        """Ask any run to stop, without waiting for it, and free the memory after it."""
+        self._closed = True
+        self._thread.submit(self._highs.clearCallbacks)
+        self._thread.shutdown(wait=False)
 
     def _set(self, **options: Any) -> None:
         for name, value in options.items():
             self._highs.setOptionValue(name, value)
 
-    def _run(self) -> None:
+    def _run(self, seconds: float) -> str:
+        self._set(time_limit=self._highs.getRunTime() + seconds)
         self._highs.run()
-        status = self._highs.getModelStatus().name
+        status = str(self._highs.getModelStatus().name)
         if status == "kInfeasible":
             self.bound = math.inf
-        elif status == "kOptimal":
-            self.found.append(self.program.labels(np.array(self._highs.getSolution().col_value)))
-            self._note(self._highs.getInfo().mip_dual_bound)
+        return status
 
     def _on_progress(self, event: Any) -> None:
         self._note(event.data_out.mip_dual_bound)
-        event.data_in.user_interrupt = self.cancelled
+        event.data_in.user_interrupt = self._closed
 
     def _on_solution(self, event: Any) -> None:
         self.found.append(self.program.labels(np.array(event.data_out.mip_solution)))

@@ -3,8 +3,6 @@
 import math
 from collections.abc import Callable
 
-import numpy as np
-
 from ttmrf._core.budget import Budget
 from ttmrf.errors import ResourceLimitError
 from ttmrf.inference.map.climbing import Climb
@@ -15,6 +13,7 @@ from ttmrf.inference.options import Options
 from ttmrf.inference.table_plan import table_size
 
 _BYTES_PER_ENTRY = 16
+_HEURISTIC_SHARE = 0.9  # of the time; the rest is for the bound
 _BEAM_WIDTHS = (64, 256, 1024, 4096)  # each is tried if the last improved the labellings
 
 
@@ -41,9 +40,10 @@ def _trains(problem: Problem, ranking: Ranking, budget: Budget, options: Options
     plain = _plain(search)
     if plain is None:
         return
+    share = budget.share(_HEURISTIC_SHARE * budget.remaining)
     for width in _BEAM_WIDTHS:
         before = ranking.enough
-        search.search_trains(plain, width, budget)
+        search.search_trains(plain, width, share)
         if before <= ranking.worst < math.inf:
             break
     _bound(plain, ranking, budget)
@@ -55,10 +55,10 @@ def _energy_train(problem: Problem, ranking: Ranking, budget: Budget, options: O
     plain = _plain(Search(problem, ranking, budget, options))
     if plain is None:
         return
-    states = minimise_energy_train(plain.graph, options.max_rank, budget, options.seed)
+    share = budget.share(_HEURISTIC_SHARE * budget.remaining)
+    states = minimise_energy_train(plain.graph, options.max_rank, share, options.seed)
     if states is not None:
-        states = np.atleast_2d(states)
-        ranking.offer(plain.lifted(states), plain.graph.score(states), "energy-train")
+        ranking.offer(plain.lifted(states[None]), plain.graph.score(states[None]), "energy-train")
     _bound(plain, ranking, budget)
 
 

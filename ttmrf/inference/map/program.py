@@ -131,7 +131,7 @@ class Program:
         rows = [np.arange(first_row[-1])]
         states = (graph.state_start[graph.scope] - first_row[:-1]).repeat(widths) + rows[0]
         columns = [self._column[states]]
-        place = graph.scope_start[factor + 1] - 1
+        place: Ints = graph.scope_start[factor + 1] - 1
         while len(place):  # one axis at a time, from the last
             entry, state = np.divmod(entry, widths[place])
             rows.append(first_row[place] + state)

@@ -56,6 +56,10 @@ class Ranking:
     def closed(self) -> bool:
         return self._bound >= self.enough
 
+    @property
+    def best_is_proven(self) -> bool:
+        return self.least - self._bound <= self.tol
+
     def offer(self, states: Ints, energies: Floats | list[float], stage: str) -> None:
         """List those of the rows that are new and good enough."""
         for state, energy in zip(states, energies, strict=True):

@@ -28,7 +28,9 @@ _MOMENT = 0.01  # not worth saving
 _SLOW_SWEEP = 5e-5  # from here on, cuts and dives find labellings sooner than sweeps do
 _QUICKER_THAN_HIGHS = 0.1
 _BRANCHING_TRIAL = 0.3
+_PATIENCE = 3.0  # with a negligible gap
 
+_NEGLIGIBLE = 1e-4  # of the energy above the floor
 _LARGE = 2000  # undecided variables: too many to branch on, and enough to have regions
 _DENSE = 8  # factors per variable, beyond which trains and linear programmes get nowhere
 _NEW_ENTRIES = 2**24  # the most that restricting a problem may write
@@ -45,10 +47,21 @@ class Search:
     def __init__(self, problem: Problem, ranking: Ranking, budget: Budget, options: Options):
         self.problem, self.ranking, self.budget, self.options = problem, ranking, budget, options
         self.started = time.monotonic()
+        self.floor = math.inf
+        """The sum of every factor's least energy, once known."""
 
     @property
     def done(self) -> bool:
-        return self.ranking.closed or not self.budget.remaining
+        return self.ranking.closed or not self.budget.remaining or self.resigned
+
+    @property
+    def resigned(self) -> bool:
+        """Whether a large problem's gap is negligible, and has had its share of the time."""
+        ranking = self.ranking
+        if self.problem.graph.n_variables <= _LARGE or ranking.worst == math.inf:
+            return False
+        negligible = ranking.worst - ranking.bound < _NEGLIGIBLE * (ranking.worst - self.floor)
+        return negligible and self.elapsed > max(_PATIENCE, self.remaining / 20)
 
     @property
     def elapsed(self) -> float:
@@ -68,8 +81,9 @@ class Search:
         if (starts[1:] - starts[:-1]).max(initial=0) > 2:
             self.problem = self.problem.unnested(self.room)
         climb = self.climb()
-        if not self.done:
-            self.improve(climb)
+        self.improve(climb)
+        if self.ranking.k > 1:
+            self.list_neighbours(climb)
         if self.done:
             return
         alive = climb.alive()
@@ -86,28 +100,32 @@ class Search:
         """Ascend. Once that gets slow, see at each pause if exact stages can take over."""
         self.budget.report("dual ascent")
         climb = Climb(self.problem, self.ranking, self.budget)
-        self.ranking.whole = climb.ascent.whole
+        self.ranking.whole, self.floor = climb.ascent.whole, climb.ascent.bound
         for pause, n_sweeps in enumerate(climb.pauses()):
-            if climb.sweep_seconds > _SLOW_SWEEP:
+            if climb.sweep_seconds > _SLOW_SWEEP and not self.ranking.best_is_proven:
                 climb.expand()
                 if pause % 4 == 3:
-                    climb.dive(n_sweeps)
+                    climb.dive(min(n_sweeps, 100))
             if pause == 0 and climb.sweep_seconds > _SLOW_SWEEP and self.problem.is_nearly_a_tree:
                 self.shortcut(climb, 10 * self.elapsed)
             if pause >= 3:
                 self.split(climb, self.elapsed)
                 if climb.ascent.n_undecided <= _LARGE:
                     self.shortcut(climb, self.elapsed)
+            if self.done:
+                break
         return climb
 
     def shortcut(self, climb: Climb, seconds: float) -> None:
+        if self.done:
+            return
         alive = climb.alive()
-        if not self.done and self.fits(alive) and (remainder := self.restricted(alive)):
+        if self.fits(alive) and (remainder := self.restricted(alive)):
             self.eliminate(remainder, self.plan(remainder, seconds))
 
     def split(self, climb: Climb, seconds: float) -> None:
         """On a large problem, solve only where the messages leave doubt."""
-        if self.ranking.k == 1 and not self.done and climb.ascent.n_undecided > _LARGE:
+        if not (self.done or self.ranking.best_is_proven) and climb.ascent.n_undecided > _LARGE:
             solve_doubtful(climb, self.solve_part, self.budget.share(seconds))
 
     def solve_part(self, part: Problem, ranking: Ranking, budget: Budget) -> None:
@@ -115,30 +133,30 @@ class Search:
 
     def improve(self, climb: Climb) -> None:
         """Lower the cutoff, so that more states can be dropped."""
+        if self.done or self.ranking.best_is_proven:
+            return
         self.budget.report("local search")
-        climb.dive(20 + climb.n_sweeps)
+        climb.dive(min(20 + climb.n_sweeps, 100))
         climb.anneal(self.elapsed / 4, self.options.seed)
         self.split(climb, 2 * self.elapsed)
-        if self.ranking.k > 1:
-            self.list_neighbours(climb)
 
     def list_neighbours(self, climb: Climb) -> None:
         """Solve for the best labelling's states and the few most promising others, ever more."""
         slacks, bound = climb.slacks()
-        n_others = 2 * self.ranking.k + 16
-        while len(self.ranking) and not self.done:
+        n_others = 16 + math.isqrt(4 * self.ranking.k)
+        while len(self.ranking) and climb.goes_on:
             slacks[self.problem.places(self.ranking.best()[0][0])] = -1.0
             n_kept = self.problem.graph.n_variables + n_others
-            if n_kept + n_others >= np.count_nonzero(slacks < self.ranking.cutoff - bound):
+            if n_kept >= np.count_nonzero(slacks < self.ranking.cutoff - bound):
                 return
             by_slack = np.argpartition(slacks, n_kept)
             kept = np.zeros(len(slacks), bool)
             kept[by_slack[:n_kept]] = True
             core = self.problem.restricted(kept) if self.fits(kept) else None
             outside = bound + slacks[by_slack[n_kept]] * (1 - 1e-9)
-            if not core or not self.eliminate(core, self.plan(core, self.elapsed), outside):
+            if not core or not self.eliminate(core, self.plan(core, 2 * self.elapsed), outside):
                 return
-            n_others *= 4
+            n_others *= 2
 
     def finish(self, problem: Problem) -> None:
         """Try the exact stages on what pruning has left, from the quickest to start."""

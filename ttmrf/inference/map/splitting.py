@@ -39,15 +39,15 @@ def solve_doubtful(climb: Climb, solve: Solve, budget: Budget) -> None:
     near = slacks <= _DOUBT * climb.usual_margin()
     near[starts + climb.labels] = False
     seeds = np.logical_or.reduceat(near, starts)
-    largest = _LARGEST_SHARE * climb.ascent.n_undecided
+    ranking, largest = climb.ranking, _LARGEST_SHARE * climb.ascent.n_undecided
     for radius in _RADII:
         regions = grow_regions(climb.ascent, seeds, radius)
         if not 0 < np.count_nonzero(regions >= 0) <= largest or not climb.can_copy:
             return
-        gap = climb.ranking.worst - climb.ranking.bound
+        gap = ranking.least - ranking.bound
         seeds |= solve_regions(climb, regions, solve, budget)
-        narrowed = climb.ranking.worst - climb.ranking.bound < 0.7 * gap
-        if climb.ranking.closed or not budget.remaining or not narrowed:
+        narrowed = ranking.least - ranking.bound < 0.7 * gap
+        if ranking.best_is_proven or not narrowed or not budget.remaining:
             return
 
 
@@ -89,8 +89,8 @@ def _parts(
         return np.split(chosen[region.argsort(kind="stable")], ends[:-1])
 
     orders = np.diff(graph.scope_start)
-    n_inside = np.diff(running_total(regions[graph.scope] >= 0)[graph.scope_start])
-    factors = np.flatnonzero((n_inside == orders) & (orders > 1))
+    n_outside = np.append(0, (regions[graph.scope] < 0).cumsum())[graph.scope_start]
+    factors = np.flatnonzero((n_outside[1:] == n_outside[:-1]) & (orders > 1))
     links = np.flatnonzero((regions[pairs.ends[:, 0]] >= 0) & (regions[pairs.ends[:, 1]] >= 0))
     place = np.empty(len(regions), np.int32)
     for variables, own_factors, own_links in zip(

@@ -4,6 +4,8 @@ import itertools
 import math
 import time
 from collections import deque
+from concurrent.futures import wait
+from contextlib import closing
 
 import numpy as np
 
@@ -15,7 +17,7 @@ from ttmrf.inference.map.problem import Problem
 from ttmrf.inference.map.program import Program
 from ttmrf.inference.map.ranking import Ranking
 
-_SLICE_SECONDS = 0.2  # of the simplex method, between looks at the clock and at Ctrl-C
+_SLICE_SECONDS = 0.2  # of the simplex method, between bounds
 _POLL_SECONDS = 0.02
 _FIRST_REACH, _LAST_REACH = 12, 3000  # vertices that the search for a cycle may visit
 _FEW_CYCLES = 20
@@ -31,44 +33,49 @@ class Tightening:
         self.pace = _Pace(ranking, budget)
 
     def run(self) -> None:
-        self.budget.report("linear programming")
-        self.add_cycles()
-        if self.pace.goes_on():
-            self.budget.report("integer programming")
-            self.search()
+        with closing(self.solver):
+            self.budget.report("linear programming")
+            if self.add_cycles():
+                self.budget.report("integer programming")
+                self.search()
 
     def offer(self, labels: Ints, stage: str) -> None:
         rows = labels[None]
         self.ranking.offer(self.problem.lifted(rows), self.problem.graph.score(rows), stage)
 
-    def add_cycles(self) -> None:
-        """Solve the relaxation and cut off its solution, until no cycle inequality does."""
+    def add_cycles(self) -> bool:
+        """Solve the relaxation and cut off its solution; True once no cycle inequality does."""
         program, solver, reach = self.program, self.solver, _FIRST_REACH
         edges = np.flatnonzero(program.telling)
         finder = CycleFinder(program.edges[edges], program.graph.n_variables)
         spins = program.edges[program.edges[:, 1] == program.graph.n_variables, 0]
         while self.pace.goes_on():
-            solution = solver.relax(min(_SLICE_SECONDS, self.budget.remaining))
+            run = solver.relax(_SLICE_SECONDS)
+            while not wait([run], _POLL_SECONDS).done:
+                if not self.budget.remaining:
+                    return False
+            solution = run.result()
             self.ranking.raise_bound(solver.bound, "cycles")
             if solution is None:
                 if solver.timed_out:
                     continue
-                return
+                break
             values = solution[program.edge_columns[edges]]
             labels = program.labels(solution)
             labels[spins] = finder.sides(values)[spins]
             self.offer(labels, "cycles")
             if self.ranking.closed:
-                return
+                break
             cycles = finder.violated(values, reach, self.budget)
             while len(cycles) < _FEW_CYCLES and reach < _LAST_REACH:
                 reach *= 2
                 cycles = finder.violated(values, reach, self.budget)
             if not cycles:
-                return
+                return self.pace.goes_on()
             steps = np.fromiter(itertools.chain.from_iterable(cycles), np.int64)
             lengths = np.array([len(cycle) for cycle in cycles])
             solver.add(program.cycle_rows(2 * edges[steps >> 1] + (steps & 1), lengths))
+        return False
 
     def search(self) -> None:
         """Have HiGHS find the best labelling, then rule that out and go on, k times at most."""
@@ -76,18 +83,17 @@ class Tightening:
         solver.require_integers()
         for _ in range(ranking.k):
             ceiling = min(ranking.enough + 1.5 * solver.margin, ranking.worst)
-            thread, best, running = solver.start(ceiling, self.budget.remaining), None, True
-            try:
-                while running and self.pace.goes_on():
-                    thread.join(_POLL_SECONDS)
-                    running, bound = thread.is_alive(), solver.bound
-                    while solver.found:
-                        best = solver.found.pop(0)
-                        self.offer(best, "HiGHS")
-                    ranking.raise_bound(min(bound, ceiling - solver.margin), "HiGHS")
-            finally:
-                solver.cancelled = True
-            if best is None or not self.pace.goes_on() or running:
+            run, best, over = solver.search(ceiling, self.budget.remaining), None, False
+            while not over:
+                if not self.pace.goes_on():
+                    return
+                over, bound = bool(wait([run], _POLL_SECONDS).done), solver.bound
+                while solver.found:
+                    best = solver.found.pop(0)
+                    self.offer(best, "HiGHS")
+                ranking.raise_bound(min(bound, ceiling - solver.margin), "HiGHS")
+            run.result()
+            if best is None or not self.pace.goes_on():
                 return
             solver.add(self.program.exclusion(best))
 

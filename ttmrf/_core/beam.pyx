@@ -129,6 +129,7 @@ cdef class Beam:
         cdef Py_ssize_t i, n = self.branch_and_merge(layer, children)
         cdef double* ratings = <double*>claim(&self.scratch, 2 * n * sizeof(double))
         cdef int32_t* number = <int32_t*>claim(&self.scratch, n * sizeof(int32_t))
+        cdef Particle* child
         cdef double safe = 0, least = INFINITY
         self.guide.rate(children, n, ratings, &self.scratch)
         self.n_fronts = layer.n_targets = keep_largest(ratings, n, self.width, number, ratings + n)
@@ -142,8 +143,9 @@ cdef class Beam:
                 layer.target[i] = number[layer.target[i]]
         for i in range(n):
             if number[i] >= 0:
-                memcpy(particle_at(self.fronts, size, number[i]), particle_at(children, size, i), size)
-                least = min(least, particle_at(children, size, i).energy)
+                child = particle_at(children, size, i)
+                memcpy(particle_at(self.fronts, size, number[i]), child, size)
+                least = min(least, child.energy)
                 if layer.risky != NULL:
                     layer.risky[number[i]] = ratings[i] <= safe
         for i in range(self.n_fronts):
@@ -160,7 +162,7 @@ cdef class Beam:
         cdef int32_t* table = <int32_t*>claim(&self.scratch, sizeof(int32_t) << bits)
         memset(table, 0xFF, sizeof(int32_t) << bits)
         cdef Particle* child
-        cdef Particle* twin
+        cdef Particle* twin = NULL
         cdef size_t place
         cdef double gap
         for front in range(self.n_fronts):
@@ -172,14 +174,15 @@ cdef class Beam:
                 if child.energy == INFINITY:
                     continue
                 place = hash_of(row_of(child), row_bytes) >> (64 - bits)
-                while table[place] >= 0 and memcmp(
-                        row_of(particle_at(children, size, table[place])), row_of(child), row_bytes):
+                while table[place] >= 0:
+                    twin = particle_at(children, size, table[place])
+                    if memcmp(row_of(twin), row_of(child), row_bytes) == 0:
+                        break
                     place = (place + 1) & ((<size_t>1 << bits) - 1)
                 if table[place] < 0:
                     table[place] = n
                     n += 1
                 else:
-                    twin = particle_at(children, size, table[place])
                     gap = fabs(twin.energy - child.energy) / self.warmth
                     twin.energy = min(twin.energy, child.energy)
                     if not self.minimising and gap < 40:
@@ -197,7 +200,7 @@ cdef class Beam:
         cdef double* through = &later[0]
         cdef double* before = &now[0]
         cdef double at_risk, risk = 0, share
-        cdef Py_ssize_t k, i, state, n_states
+        cdef Py_ssize_t k, i, state, edge, n_states
         cdef Layer* layer
         with nogil:
             for k in range(self.guide.g.n_variables - 1, -1, -1):
@@ -209,13 +212,14 @@ cdef class Beam:
                 risk = max(risk, at_risk)
                 for i in range(layer.n_edges // n_states):
                     before[i] = 0
-                    for state in range(i * n_states, (i + 1) * n_states):
-                        share = through[layer.target[state]] if layer.target[state] >= 0 else 0
+                    for state in range(n_states):
+                        edge = i * n_states + state
+                        share = through[layer.target[edge]] if layer.target[edge] >= 0 else 0
                         if share:
-                            share *= exp(-layer.slack[state] / self.warmth)
-                        layer.slack[state] = share
+                            share *= exp(-layer.slack[edge] / self.warmth)
+                        layer.slack[edge] = share
                         before[i] += share
-                        marginals[self.guide.g.state_start[layer.variable] + state - i * n_states] += share
+                        marginals[self.guide.g.state_start[layer.variable] + state] += share
                 through, before = before, through
         return result, risk
 
@@ -229,7 +233,7 @@ cdef class Beam:
         cdef Particle* children = <Particle*>claim(&self.scratch, self.width * size)
         cdef Particle* front
         cdef Layer* layer = self.layers
-        cdef Py_ssize_t edge, i, f, n_states
+        cdef Py_ssize_t edge, i, f, entry, n_states
         with nogil:
             guide.rewind(fronts)
             while guide.next_variable():
@@ -241,7 +245,8 @@ cdef class Beam:
                     row_of(front)[guide.register_of[layer.variable]] = edge % n_states
                     for i in range(guide.n_factors):
                         f = guide.factors[i]
-                        out[guide.g.entry_start[f] + guide.entry(f, row_of(front))] += layer.slack[edge]
+                        entry = guide.g.entry_start[f] + guide.entry(f, row_of(front))
+                        out[entry] += layer.slack[edge]
                     memcpy(particle_at(children, size, layer.target[edge]), front, size)
                 fronts, children = children, fronts
                 layer += 1

@@ -1,6 +1,6 @@
 from ttmrf._core.arena cimport Arena
 from ttmrf._core.graph cimport GraphView
-from ttmrf._core.overlap cimport Carry
+from ttmrf._core.overlap cimport Partial
 from ttmrf._core.steps cimport Step
 from ttmrf._core.window cimport Core, Gate
 
@@ -11,23 +11,23 @@ cdef struct Clique:
     const Gate* gates
     const Core* first   # the window's cores in each message
     const Core* second
-    const Carry* left   # everything outside the window
-    const Carry* right
+    const Partial* left   # everything outside the window
+    const Partial* right
     Arena* scratch
-    # Set by `contract`, by slot: where each message's core is, and the carries on either side.
+    # Set by `contract`, by slot: where each message's core is, and the partials on either side.
     const Core** first_at
     const Core** second_at
-    Carry* lefts
-    Carry* rights
+    Partial* lefts
+    Partial* rights
     double value        # times exp(log_scale) is the sum over the clique
     double log_scale
 
 
 # Sum over the clique. With `marginals`, also write the distribution of the variable that the step
-# sums out, and into `early` those of the variables that it brings in. With `keep_carries`,
+# sums out, and into `early` those of the variables that it brings in. With `keep_partials`,
 # `factor_marginal` may follow. These return 0, or -1 if memory ran out.
 cdef int contract(Clique* clique, const GraphView* g, double* marginals, double* early,
-                  bint keep_carries) noexcept nogil
+                  bint keep_partials) noexcept nogil
 
 cdef int factor_marginal(Clique* clique, const GraphView* g, Py_ssize_t factor,
                          double* table) noexcept nogil

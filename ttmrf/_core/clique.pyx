@@ -3,13 +3,25 @@
 from libc.math cimport exp
 
 from ttmrf._core.arena cimport Mark, release, take_bytes
-from ttmrf._core.overlap cimport meet, push, rescale
+from ttmrf._core.overlap cimport close_mode, meet, open_mode, rescale
 
 
-cdef inline int push_at(Clique* c, const Carry* carry, int slot, int state, bint rightwards,
-                        Carry* result) noexcept nogil:
-    return push(carry, c.first_at[slot], &c.gates[slot], c.second_at[slot], state, rightwards,
-                result, c.scratch)
+cdef inline int open_slot(Clique* c, const Partial* partial, int slot,
+                          Partial* opened) noexcept nogil:
+    return open_mode(partial, c.first_at[slot], &c.gates[slot], True, True, opened, c.scratch)
+
+
+cdef inline int close_slot(Clique* c, const Partial* opened, int slot, int state,
+                           Partial* result) noexcept nogil:
+    return close_mode(opened, &c.gates[slot], c.second_at[slot], state, True, result, c.scratch)
+
+
+cdef inline int pass_slot(Clique* c, const Partial* partial, int slot, bint rightwards,
+                          Partial* result) noexcept nogil:
+    cdef Partial opened
+    cdef const Gate* gate = &c.gates[slot]
+    return (open_mode(partial, c.first_at[slot], gate, False, rightwards, &opened, c.scratch)
+            or close_mode(&opened, gate, c.second_at[slot], -1, rightwards, result, c.scratch))
 
 
 cdef void normalise(double* values, Py_ssize_t n) noexcept nogil:
@@ -21,19 +33,19 @@ cdef void normalise(double* values, Py_ssize_t n) noexcept nogil:
         values[i] /= total
 
 
-cdef int push_and_weigh(Clique* c, int slot, double* distribution) noexcept nogil:
-    """Push the left carry through a slot state by state, noting what each state weighs."""
-    cdef Carry* total = &c.lefts[slot + 1]
-    cdef Carry part
+cdef int pass_and_weigh(Clique* c, int slot, double* distribution) noexcept nogil:
+    """Take the left partial through a slot state by state, noting what each state weighs."""
+    cdef Partial* total = &c.lefts[slot + 1]
+    cdef Partial opened, part
     cdef Mark mark
     cdef int state
     cdef size_t i
-    if push_at(c, &c.lefts[slot], slot, 0, True, total):
+    if open_slot(c, &c.lefts[slot], slot, &opened) or close_slot(c, &opened, slot, 0, total):
         return -1
     distribution[0] = meet(total, &c.rights[slot + 1])
     mark = c.scratch.top
     for state in range(1, c.gates[slot].states):
-        if push_at(c, &c.lefts[slot], slot, state, True, &part):
+        if close_slot(c, &opened, slot, state, &part):
             return -1
         distribution[state] = meet(&part, &c.rights[slot + 1])
         for i in range(<size_t>part.first * part.gate * part.second):
@@ -44,10 +56,10 @@ cdef int push_and_weigh(Clique* c, int slot, double* distribution) noexcept nogi
 
 
 cdef int contract(Clique* c, const GraphView* g, double* marginals, double* early,
-                  bint keep_carries) noexcept nogil:
+                  bint keep_partials) noexcept nogil:
     cdef int slot, n = c.step.n_slots, first_open = n, last_open = -1
     c.first_at = <const Core**>take_bytes(c.scratch, 2 * n * sizeof(Core*))
-    c.lefts = <Carry*>take_bytes(c.scratch, 2 * (n + 1) * sizeof(Carry))
+    c.lefts = <Partial*>take_bytes(c.scratch, 2 * (n + 1) * sizeof(Partial))
     if c.first_at == NULL or c.lefts == NULL:
         return -1
     c.second_at, c.rights = c.first_at + n, c.lefts + n + 1
@@ -58,12 +70,12 @@ cdef int contract(Clique* c, const GraphView* g, double* marginals, double* earl
             c.second_at[slot] = c.second_at[slot - 1] + c.gates[slot - 1].writes
         if marginals != NULL and not (c.gates[slot].reads and c.gates[slot].writes):
             first_open, last_open = min(first_open, slot), slot
-    if keep_carries or last_open < 0:
-        first_open, last_open = (0 if keep_carries else n), n - 1
+    if keep_partials or last_open < 0:
+        first_open, last_open = (0 if keep_partials else n), n - 1
 
     c.lefts[0], c.rights[n] = c.left[0], c.right[0]
     for slot in range(n - 1, first_open, -1):
-        if push_at(c, &c.rights[slot + 1], slot, -1, False, &c.rights[slot]):
+        if pass_slot(c, &c.rights[slot + 1], slot, False, &c.rights[slot]):
             return -1
         rescale(&c.rights[slot])
     cdef int failed
@@ -71,9 +83,11 @@ cdef int contract(Clique* c, const GraphView* g, double* marginals, double* earl
     for slot in range(last_open + 1):
         at = g.state_start[c.step.slots[slot].variable]
         if marginals == NULL or (c.gates[slot].reads and c.gates[slot].writes):
-            failed = push_at(c, &c.lefts[slot], slot, -1, True, &c.lefts[slot + 1])
+            failed = pass_slot(c, &c.lefts[slot], slot, True, &c.lefts[slot + 1])
+        elif c.step.slots[slot].after:
+            failed = pass_and_weigh(c, slot, early + at)
         else:
-            failed = push_and_weigh(c, slot, (early if c.step.slots[slot].after else marginals) + at)
+            failed = pass_and_weigh(c, slot, marginals + at)
         if failed:
             return -1
         rescale(&c.lefts[slot + 1])
@@ -87,19 +101,19 @@ cdef struct Axis:
     Py_ssize_t stride
 
 
-cdef int fill_entries(Clique* c, const Carry* carry, int slot, const Axis* axis, int n_axes,
+cdef int fill_entries(Clique* c, const Partial* partial, int slot, const Axis* axis, int n_axes,
                       double* table) noexcept nogil:
-    """Branch on the states of each axis in turn; ``carry`` has come as far as ``slot``."""
+    """Branch on the states of each axis in turn; ``partial`` has come as far as ``slot``."""
     if n_axes == 0:
-        table[0] = meet(carry, &c.rights[slot])
+        table[0] = meet(partial, &c.rights[slot])
         return 0
     cdef Mark mark = c.scratch.top
-    cdef Carry reached = carry[0], branch
+    cdef Partial reached = partial[0], branch
     cdef int state
     cdef size_t i
     cdef double shrink
     while slot < axis.slot:
-        if push_at(c, &reached, slot, -1, True, &reached):
+        if pass_slot(c, &reached, slot, True, &reached):
             return -1
         slot += 1
         # Every branch takes the scale of their sum, so that they stay comparable.
@@ -107,9 +121,11 @@ cdef int fill_entries(Clique* c, const Carry* carry, int slot, const Axis* axis,
             shrink = exp(c.lefts[slot - 1].log_scale - c.lefts[slot].log_scale)
             for i in range(<size_t>reached.first * reached.gate * reached.second):
                 reached.data[i] *= shrink
+    if open_slot(c, &reached, slot, &reached):
+        return -1
     cdef Mark branching = c.scratch.top
     for state in range(c.gates[slot].states):
-        if (push_at(c, &reached, slot, state, True, &branch)
+        if (close_slot(c, &reached, slot, state, &branch)
                 or fill_entries(c, &branch, slot + 1, axis + 1, n_axes - 1,
                                 table + state * axis.stride)):
             return -1

@@ -15,7 +15,7 @@ from ttmrf._core.graph cimport Graph, GraphView
 
 cdef double FORBIDDEN = 1e300  # stands for +inf where differences are taken
 cdef double MAX_MESSAGE = 1e4  # keeps the rewritten energies' rounding far below any tolerance
-cdef double SETTLED = 0.05
+cdef double SETTLED = 0.4
 cdef int MAX_SWEEPS = 40
 
 
@@ -46,28 +46,26 @@ cdef inline void next_digits(const GraphView* g, const int32_t* scope, Py_ssize_
         digits[i] = 0
 
 
-cdef inline double entropy_weight(const GraphView* g, const int32_t* scope,
-                                  Py_ssize_t order) noexcept nogil:
+cdef inline double entropy_weight(const GraphView* g, Py_ssize_t f) noexcept nogil:
     """Return a weight at which the free energy stays convex: 1/2 on a grid, less if denser.
 
     A larger one lets the beliefs settle on one of several phases, and hide the others.
     """
     cdef double total = 0
     cdef Py_ssize_t i
-    for i in range(order):
-        total += 1.0 / (g.incident_start[scope[i] + 1] - g.incident_start[scope[i]])
-    return total / (order - 1)
+    for i in range(g.scope_start[f], g.scope_start[f + 1]):
+        total += 1.0 / (g.incident_start[g.scope[i] + 1] - g.incident_start[g.scope[i]])
+    return min(total / (g.scope_start[f + 1] - g.scope_start[f] - 1), 1.0)
 
 
-cdef double update(Propagation* p, Py_ssize_t f, double* messages) noexcept nogil:
-    """Renew all of factor f's messages, and return the largest change."""
+cdef double update(Propagation* p, Py_ssize_t f, double weight, double* messages) noexcept nogil:
+    """Renew all of factor f's messages, and return the largest change that it sees in them."""
     cdef const GraphView* g = p.g
     cdef const int32_t* scope = g.scope + g.scope_start[f]
     cdef const double* table = g.energies + g.table_start[f]
     cdef Py_ssize_t order = g.scope_start[f + 1] - g.scope_start[f]
     cdef Py_ssize_t i, s, t, n, entry, at = 0
     cdef double* belief
-    cdef double weight = min(1.0, entropy_weight(g, scope, order))
     cdef double damping = 1 / (1 + (order - 1) * (1 - weight))  # or the messages would oscillate
     cdef double total, least, step, change = 0, sharpness = 1 / weight
     cdef double scale = p.coldness * sharpness
@@ -109,7 +107,7 @@ cdef double update(Propagation* p, Py_ssize_t f, double* messages) noexcept nogi
             belief[s] += step
             change = max(change, fabs(step))
             at += 1
-    return change
+    return change * sharpness
 
 
 cdef void subtract_messages(Propagation* p, Py_ssize_t f, const double* messages,
@@ -133,8 +131,10 @@ def gauged(Graph graph, Budget budget, double coldness=1.0):
         return Graph(graph.n_states, beliefs, graph.scope_start, graph.scope, graph.table_start,
                      graph.energies, coldness * graph.constant)
     cdef long long[::1] message_start = np.zeros(g.n_factors + 1, np.longlong)
+    cdef double[::1] weights = np.empty(g.n_factors)
     cdef Py_ssize_t f, i, sweep, longest = 0
     for f in range(g.n_factors):
+        weights[f] = entropy_weight(g, f)
         message_start[f + 1] = message_start[f]
         for i in range(g.scope_start[f], g.scope_start[f + 1]):
             message_start[f + 1] += g.n_states[g.scope[i]]
@@ -151,13 +151,13 @@ def gauged(Graph graph, Budget budget, double coldness=1.0):
             change = 0
             for i in range(g.n_factors):
                 f = g.n_factors - 1 - i if sweep % 2 else i
-                change = max(change, update(&p, f, &messages[message_start[f]]))
+                change = max(change, update(&p, f, weights[f], &messages[message_start[f]]))
             if change < SETTLED or budget.spent():
                 break
         for f in range(g.n_factors):
             subtract_messages(&p, f, &messages[message_start[f]], &out[g.entry_start[f]])
-    return Graph(graph.n_states, beliefs, graph.scope_start, graph.scope, graph.entry_start[:g.n_factors],
-                 energies, coldness * graph.constant)
+    return Graph(graph.n_states, beliefs, graph.scope_start, graph.scope,
+                 graph.entry_start[:g.n_factors], energies, coldness * graph.constant)
 
 
 def couplings(Graph graph):

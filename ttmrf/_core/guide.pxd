@@ -49,7 +49,7 @@ cdef class Guide:
     cdef int32_t* leaving
     cdef int n_factors, n_leaving
 
-    cdef int record(self, Budget budget) except -1 nogil
+    cdef int record(self) except -1 nogil
     cdef void rewind(self, Particle* start) noexcept nogil
     cdef bint next_variable(self) noexcept nogil
     cdef void undo_step(self) noexcept nogil

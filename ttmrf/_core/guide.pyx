@@ -5,7 +5,8 @@ of the others with each particle's states are cached, and shared among particles
 """
 
 cimport cython
-from libc.math cimport INFINITY, fabs, log
+from cpython.ref cimport PyObject
+from libc.math cimport fabs, log
 from libc.string cimport memcpy, memmove, memset
 
 from ttmrf._core.allocation cimport check, claim
@@ -31,6 +32,7 @@ cdef class Guide:
         self.operators, self.schedule, self.g = operators, operators.schedule, &operators.graph.view
         check(operators.graph.n_states.max(initial=0) > MAX_STATES)
         self.stepper.tol, self.stepper.max_rank = tol, max_rank
+        self.stepper.budget = <PyObject*>budget  # used only while this call holds it
         cdef Arena* keep = &self.stepper.keep
         open_arena(keep, budget.memory // 3)
         open_arena(&self.stepper.scratch, budget.memory // 3)
@@ -48,28 +50,23 @@ cdef class Guide:
             memset(self.levels[side], 0, (width + 1) * sizeof(Level))
             self.levels[side][0] = Level(&ONE, NULL, 1, 0, 0)
         with nogil:
-            self.record(budget)
+            self.record()
         close_arena(&self.stepper.scratch)
 
     def __dealloc__(self):
         close_arena(&self.stepper.keep)
         close_arena(&self.stepper.scratch)
 
-    cdef int record(self, Budget budget) except -1 nogil:
+    cdef int record(self) except -1 nogil:
         cdef Step* steps = self.schedule.steps
         cdef Py_ssize_t k, n = self.schedule.n_steps
         cdef Truncation truncation
         for k in range(n):
-            check(approach(&self.stepper, &self.message, steps[k].start, self.operators.gates[k],
-                           steps[k].n_slots, &self.changes[k]))
-            check(apply(&self.stepper, &self.message, steps[k].start, self.operators.gates[k],
-                        steps[k].n_slots, steps[min(k + 1, n - 1)].start, &self.changes[k],
-                        &truncation))
+            approach(&self.stepper, &self.message, steps[k].start, self.operators.gates[k],
+                     steps[k].n_slots, &self.changes[k])
+            apply(&self.stepper, &self.message, steps[k].start, self.operators.gates[k],
+                  steps[k].n_slots, steps[min(k + 1, n - 1)].start, &self.changes[k], &truncation)
             self.max_rank = max(self.max_rank, truncation.rank)
-            if not truncation.log_scale > -INFINITY:
-                raise FloatingPointError
-            if budget.spent():
-                raise TimeoutError
         return 0
 
     cdef void rewind(self, Particle* start) noexcept nogil:
@@ -147,7 +144,8 @@ cdef class Guide:
                                             + self.entry(self.factors[i], row)]
         for i in range(self.n_leaving):
             v = self.leaving[i]
-            child.lift -= self.operators.half_belief[self.g.state_start[v] + row[self.register_of[v]]]
+            at = self.g.state_start[v] + row[self.register_of[v]]
+            child.lift -= self.operators.half_belief[at]
             row[self.register_of[v]] = 0  # so that equal fronts have equal bytes
 
     cdef int rate(self, Particle* particles, Py_ssize_t n, double* log_ratings,
@@ -159,11 +157,13 @@ cdef class Guide:
         cdef Py_ssize_t i, j
         cdef int side
         cdef Particle* particle
+        cdef const int32_t* parent
         for side in range(2):
             while self.depth[side] > self.valid[side]:
+                parent = self.levels[side][self.depth[side]].parent
                 for i in range(n):
                     particle = particle_at(particles, self.particle_bytes, i)
-                    particle.node[side] = self.levels[side][self.depth[side]].parent[particle.node[side]]
+                    particle.node[side] = parent[particle.node[side]]
                 self.depth[side] -= 1
         # The two sides meet where the next step begins, so that it spoils as little as possible.
         cdef int bond = self.changes[self.k - 1].start if self.k else 0

@@ -1,3 +1,5 @@
+from cpython.ref cimport PyObject
+
 from ttmrf._core.arena cimport Arena
 from ttmrf._core.window cimport Core, Gate, Truncation
 
@@ -20,20 +22,23 @@ cdef struct Message:
 cdef struct Stepper:
     double tol
     int max_rank
+    PyObject* budget
+    double unchecked_work  # since the budget was last asked
     Arena keep
     Arena scratch
 
 
 # Move the centre to the nearest core of the window that `gates` read from `start` on, and begin
-# the record of the step. All of these return 0, or -1 if memory ran out.
+# the record of the step. These raise MemoryError or TimeoutError at a limit.
 cdef int approach(Stepper* stepper, Message* message, int start, const Gate* gates, int n_gates,
-                  Change* change) noexcept nogil
+                  Change* change) except -1 nogil
 
 # Apply the gates after `approach`, leaving the centre on the side of `next_start`.
+# Raises FloatingPointError if the message vanishes.
 cdef int apply(Stepper* stepper, Message* message, int start, const Gate* gates, int n_gates,
-               int next_start, Change* change, Truncation* truncation) noexcept nogil
+               int next_start, Change* change, Truncation* truncation) except -1 nogil
 
 cdef void undo(Message* message, const Change* change) noexcept nogil
 
 # Copy the cores' data into `arena`, so that the arena that held them can be reused.
-cdef int move_cores(Core* cores, int n, Arena* arena) noexcept nogil
+cdef int move_cores(Core* cores, int n, Arena* arena) except -1 nogil

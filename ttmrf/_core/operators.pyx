@@ -22,7 +22,7 @@ cdef class Operators:
         self.schedule, self.graph = schedule, graph
         open_arena(&self.arena, memory)
         self.gates = <Gate**>claim(&self.arena, schedule.n_steps * sizeof(Gate*))
-        self.half_belief = <double*>claim(&self.arena, g.state_start[g.n_variables] * sizeof(double))
+        self.half_belief = <double*>claim(&self.arena, graph.unary.nbytes)
         self.place = <int32_t*>claim(&self.arena, g.n_variables * sizeof(int32_t))
         cdef long double log_scale = -graph.constant
         cdef Py_ssize_t v, k, i

@@ -1,11 +1,11 @@
 from ttmrf._core.arena cimport Arena
+from ttmrf._core.carry cimport Core, Gate
 from ttmrf._core.message cimport Change, Message
-from ttmrf._core.window cimport Core, Gate
 
 
-cdef struct Carry:
+cdef struct Partial:
     # Two trains, and an operator between them, contracted from one end up to a bond.
-    double* data  # (first, gate, second) in C order
+    double* data  # (gate, first, second) in C order
     int first
     int gate
     int second
@@ -18,7 +18,7 @@ cdef struct Overlap:
     # The contractions of two messages from each end, kept while the cores in them stay the same.
     Message* first
     Message* second
-    Carry* ends[2]  # [rightwards][number of modes]
+    Partial* ends[2]  # [rightwards][number of modes]
     int n_valid[2]
     Arena* arena
 
@@ -31,15 +31,19 @@ cdef void forget(Overlap* overlap, const Message* message, const Change* change,
                  int n_changed) noexcept nogil
 
 # Return the contraction of the first (`rightwards`) or last `n_modes`; NULL if memory ran out.
-cdef const Carry* from_end(Overlap* overlap, bint rightwards, int n_modes,
+cdef const Partial* from_end(Overlap* overlap, bint rightwards, int n_modes,
                            Arena* scratch) noexcept nogil
 
-# Push a carry through one mode, with the gate held in one `state`, or in all if that is -1.
-# The gate reads `first` and writes `second`; a core that it lacks is ignored. Data is in `scratch`.
-cdef int push(const Carry* carry, const Core* first, const Gate* gate, const Core* second,
-              int state, bint rightwards, Carry* result, Arena* scratch) noexcept nogil
+# Take a partial through a gate and the core of the first message that it reads. If it writes, or
+# with `by_state`, the result has an axis of states before `second`. Data is in `scratch`.
+cdef int open_mode(const Partial* partial, const Core* first, const Gate* gate, bint by_state,
+                   bint rightwards, Partial* result, Arena* scratch) noexcept nogil
 
-cdef void rescale(Carry* carry) noexcept nogil
+# Finish that mode with the second message's core, in one `state` or, for -1, in all.
+cdef int close_mode(const Partial* opened, const Gate* gate, const Core* second, int state,
+                    bint rightwards, Partial* result, Arena* scratch) noexcept nogil
 
-# The inner product of two carries' data, without their log scales.
-cdef double meet(const Carry* left, const Carry* right) noexcept nogil
+cdef void rescale(Partial* partial) noexcept nogil
+
+# The inner product of two partials' data, without their log scales.
+cdef double meet(const Partial* left, const Partial* right) noexcept nogil

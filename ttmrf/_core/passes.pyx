@@ -8,7 +8,8 @@ sides. Side paths are recorded first and revisited last.
 import numpy as np
 
 cimport cython
-from libc.math cimport INFINITY, fabs, log
+from cpython.ref cimport PyObject
+from libc.math cimport fabs, log
 from libc.string cimport memcpy
 
 from ttmrf._core.allocation cimport check, claim
@@ -19,7 +20,7 @@ from ttmrf._core.graph cimport GraphView, address
 from ttmrf._core.joins cimport joining_gates, message_to_side
 from ttmrf._core.message cimport Change, Message, Stepper, apply, approach, move_cores, undo
 from ttmrf._core.operators cimport Operators
-from ttmrf._core.overlap cimport Carry, Overlap, forget, from_end, meet, open_overlap, pair_up
+from ttmrf._core.overlap cimport Partial, Overlap, forget, from_end, meet, open_overlap, pair_up
 from ttmrf._core.schedule cimport Schedule
 from ttmrf._core.steps cimport Step
 from ttmrf._core.window cimport Core, Gate, Truncation
@@ -110,12 +111,12 @@ cdef class Worker:
     cdef Message live, recorded
     cdef Gate* reversed_gates
     cdef Overlap overlap
-    cdef double unchecked_work
 
     def __init__(self, Passes run, bint forward, size_t memory):
         self.run, self.forward = run, forward
         self.recorder.tol = self.mover.tol = run.tol
         self.recorder.max_rank = self.mover.max_rank = run.max_rank
+        self.recorder.budget = self.mover.budget = <PyObject*>run.budget
         open_arena(&self.recorder.keep, memory // 8 * 5)
         open_arena(&self.recorder.scratch, memory // 4)
         open_arena(&self.mover.keep, memory // 16)
@@ -123,7 +124,8 @@ cdef class Worker:
         open_arena(&self.spare, memory // 16)
         self.live.cores = <Core*>claim(&self.recorder.keep, run.schedule.width * sizeof(Core))
         self.recorded.cores = <Core*>claim(&self.recorder.keep, run.schedule.width * sizeof(Core))
-        self.reversed_gates = <Gate*>claim(&self.recorder.keep, run.schedule.widest_window * sizeof(Gate))
+        self.reversed_gates = <Gate*>claim(&self.recorder.keep,
+                                           run.schedule.widest_window * sizeof(Gate))
         check(open_overlap(&self.overlap, run.schedule.width, &self.recorder.keep))
 
     def __dealloc__(self):
@@ -159,8 +161,8 @@ cdef class Worker:
                 self.record(self.run.halfway, self.run.schedule.n_steps, False, &self.run.middle[0])
             close_arena(&self.recorder.scratch)
 
-    def cross_half(self):
-        """Go on through the half that the other worker recorded."""
+    def cross_half(self, Worker other):
+        """Go on through the half that ``other`` recorded, whose memory must outlive this call."""
         cdef Py_ssize_t begin = self.run.schedule.path_start[self.run.main]
         with nogil:
             if self.forward:
@@ -193,21 +195,14 @@ cdef class Worker:
                          Change* change, bint second) except -1 nogil:
         """Apply step k to the live message, and note what the rounding did."""
         cdef Step* step = &self.run.schedule.steps[k]
-        cdef Py_ssize_t following = min(k + 1, self.run.schedule.n_steps - 1) if forward else max(k - 1, 0)
+        cdef Step* following = step + (k + 1 < self.run.schedule.n_steps if forward else -(k > 0))
         cdef Truncation truncation
-        check(apply(stepper, &self.live, step.start, gates, step.n_slots,
-                    self.run.schedule.steps[following].start, change, &truncation))
-        if not truncation.log_scale > -INFINITY:
-            raise FloatingPointError
+        apply(stepper, &self.live, step.start, gates, step.n_slots, following.start, change,
+              &truncation)
         cdef Trace* trace = &self.run.traces[k]
         trace.log_scale[second] = truncation.log_scale
         trace.dropped[second] = max(trace.dropped[second], truncation.dropped)
         trace.rank = max(trace.rank, truncation.rank)
-        self.unchecked_work += step.n_slots * (<double>truncation.rank ** 3 + 2000)
-        if self.unchecked_work > 1e5:
-            self.unchecked_work = 0
-            if self.run.budget.spent():
-                raise TimeoutError
         return 0
 
     cdef int record(self, Py_ssize_t begin, Py_ssize_t end, bint forward,
@@ -219,8 +214,8 @@ cdef class Worker:
         for i in range(end - begin):
             k = begin + i if forward else end - 1 - i
             gates = self.gates_of(k, forward)
-            check(approach(&self.recorder, &self.live, steps[k].start, gates, steps[k].n_slots,
-                           &self.run.changes[k]))
+            approach(&self.recorder, &self.live, steps[k].start, gates, steps[k].n_slots,
+                     &self.run.changes[k])
             self.finish_step(&self.recorder, k, forward, gates, &self.run.changes[k], False)
         result.cores = <Core*>claim(&self.recorder.keep, self.live.size * sizeof(Core))
         copy_message(result, &self.live)
@@ -245,7 +240,7 @@ cdef class Worker:
         cdef Change change
         undo(&self.recorded, &self.run.changes[k])
         forget(&self.overlap, &self.recorded, &self.run.changes[k], self.run.changes[k].n_old)
-        check(approach(&self.mover, &self.live, step.start, gates, step.n_slots, &change))
+        approach(&self.mover, &self.live, step.start, gates, step.n_slots, &change)
         forget(&self.overlap, &self.live, &change, change.n_new)
         cdef double log_sum = self.visit_clique(k, gates, forward)
         self.finish_step(&self.mover, k, forward, gates, &change, True)
@@ -289,11 +284,12 @@ cdef class Worker:
 
     cdef int write_factor(self, Clique* clique, Py_ssize_t factor) except -1 nogil:
         cdef GraphView* g = &self.run.operators.graph.view
-        return check(factor_marginal(clique, g, factor, self.run.outputs[2] + g.entry_start[factor]))
+        cdef double* table = self.run.outputs[2] + g.entry_start[factor]
+        return check(factor_marginal(clique, g, factor, table))
 
     cdef double log_overlap(self, int bond, double* cancellation) except? -1 nogil:
-        cdef const Carry* left = from_end(&self.overlap, True, bond, &self.mover.scratch)
-        cdef const Carry* right = from_end(&self.overlap, False, self.live.size - bond,
+        cdef const Partial* left = from_end(&self.overlap, True, bond, &self.mover.scratch)
+        cdef const Partial* right = from_end(&self.overlap, False, self.live.size - bond,
                                            &self.mover.scratch)
         check(left == NULL or right == NULL)
         cdef double value = meet(left, right)
@@ -313,7 +309,7 @@ cdef class Worker:
         if self.n_replaced > 4 * self.live.size + 16:
             self.n_replaced = 0
             release(&self.spare, Mark(NULL, 0))
-            check(move_cores(self.live.cores, self.live.size, &self.spare))
+            move_cores(self.live.cores, self.live.size, &self.spare)
             self.spare, self.mover.keep = self.mover.keep, self.spare
         return 0
 

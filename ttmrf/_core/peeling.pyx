@@ -91,8 +91,8 @@ cdef class Peel:
     def __init__(self, Graph source):
         cdef GraphView* g = &source.view
         self.source = source
-        self.entries = np.empty(max(np.diff(source.entry_start).max(initial=0), LARGEST_CLIQUE), np.int64)
-        self.clique = np.empty(max(source.n_states.max(initial=0), LARGEST_CLIQUE))
+        self.entries = np.empty(np.diff(source.entry_start).max(initial=LARGEST_CLIQUE), np.int64)
+        self.clique = np.empty(source.n_states.max(initial=LARGEST_CLIQUE))
         self.message = np.empty(LARGEST_CLIQUE)
         self.home = np.zeros(g.n_factors + g.n_variables, np.int64)
         self.choose_variables()
@@ -147,7 +147,8 @@ cdef class Peel:
                     key = (key + scope.variables[i] + 1) * 0x9E3779B97F4A7C15ULL
                 scope_start[m + 1], table_start[m + 1] = end, table_start[m] + scope.size
                 place = (key >> 20) % <uint64_t>table.shape[0]
-                while table[place] >= 0 and not same_scope(&scopes[0], &scope_start[0], table[place], m):
+                while table[place] >= 0 and not same_scope(&scopes[0], &scope_start[0],
+                                                           table[place], m):
                     place = (place + 1) % table.shape[0]
                 if table[place] < 0:
                     table[place] = m
@@ -197,8 +198,9 @@ cdef class Peel:
                 if self.home[f] >= 0:
                     sorted_scope(g, f, &scope)
                     map_entries(g, &scope, f, &self.entries[0])
+                    target = &energies[table_start[self.home[f]]]
                     for j in range(scope.size):
-                        energies[table_start[self.home[f]] + j] += g.energies[g.table_start[f] + self.entries[j]]
+                        target[j] += g.energies[g.table_start[f] + self.entries[j]]
             for v in range(g.n_variables):
                 if self.new_variable[v] >= 0:
                     continue
@@ -231,8 +233,9 @@ cdef class Peel:
                 if self.home[f] >= 0:
                     sorted_scope(g, f, &scope)
                     map_entries(g, &scope, f, &self.entries[0])
+                    given = &factor_marginals[core.entry_start[self.home[f]]]
                     for j in range(scope.size):
-                        of_factors[g.entry_start[f] + self.entries[j]] = factor_marginals[core.entry_start[self.home[f]] + j]
+                        of_factors[g.entry_start[f] + self.entries[j]] = given[j]
             for v in range(g.n_variables):
                 if self.new_variable[v] >= 0:
                     continue

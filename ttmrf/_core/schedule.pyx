@@ -54,7 +54,8 @@ cdef class Schedule:
         cdef Py_ssize_t k, i, j, f, v, u, n, path, side, n_large = 0
         for f in range(g.n_factors):
             n_large += g.scope_start[f + 1] - g.scope_start[f] > 2
-        self.steps = <Step*>claim(&self.arena, (g.n_variables + n_large + self.n_paths) * sizeof(Step))
+        n = g.n_variables + n_large + self.n_paths
+        self.steps = <Step*>claim(&self.arena, n * sizeof(Step))
         self.path_start = <int64_t*>claim(&self.arena, (self.n_paths + 1) * sizeof(int64_t))
         self.step_of_factor = <int32_t*>claim(&self.arena, g.n_factors * sizeof(int32_t))
         cdef int32_t[:, ::1] work = np.full((5, g.n_variables + 1), -1, np.int32)

@@ -9,6 +9,7 @@ from ttmrf._core.graph cimport Graph, address
 from ttmrf._core.neighbours cimport Neighbours
 
 cdef int SMOOTHING_ROUNDS = 200
+cdef Py_ssize_t SMOOTHING_WORK = 20_000_000
 cdef int SEARCHES_FOR_AN_END = 6
 
 
@@ -137,7 +138,8 @@ cdef class Levels:
         result = np.asarray(self.depth, np.float64)
         cdef double[::1] height = result
         cdef Py_ssize_t _, v, i
-        cdef Py_ssize_t rounds = min(SMOOTHING_ROUNDS, 20_000_000 // (self.near.start[self.near.n] + 1))
+        cdef Py_ssize_t n_edges = self.near.start[self.near.n]
+        cdef Py_ssize_t rounds = min(SMOOTHING_ROUNDS, SMOOTHING_WORK // (n_edges + 1))
         cdef double total, spread = result.std()
         with nogil:
             for _ in range(rounds):

@@ -6,14 +6,15 @@ contest, so they win as soon as they cost no more than a few times what the othe
 
 import math
 import time
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from ttmrf._core.budget import Budget
 from ttmrf._core.graph import Graph
 from ttmrf.errors import ResourceLimitError
 from ttmrf.inference.engine import Engine, Task
-from ttmrf.inference.estimate import Estimate, Want
+from ttmrf.inference.estimate import Estimate
+from ttmrf.inference.reconcile import QUICK_BOUNDS, reconcile
 from ttmrf.inference.table_plan import TablePlan, plan_tables, table_size
 from ttmrf.inference.tables import sum_tables
 from ttmrf.inference.twins import sum_twins
@@ -36,8 +37,7 @@ _REPLANNING = 4.0  # tables are planned again once the bid that they must beat h
 _OVERRUN = 8.0  # times its bid
 _ROUGH = 0.1  # an error above this is worth checking against bounds at once
 _RESERVE = 0.08  # of the time limit, for those bounds
-_QUICK_BOUNDS = 0.25  # seconds
-_PATIENT_BOUNDS = 3.0
+_PATIENT_BOUNDS = 3.0  # seconds, when nothing better is left to do
 
 
 @dataclass(frozen=True)
@@ -112,13 +112,12 @@ class Controller:
     def solve(self) -> Answer:
         try:
             if self.method == "exact":
-                if not self._run_twins(self.work):
+                if not self._run_twins():
                     self._run_tables(self._exact_plan(), self.budget)
             elif self.method == "sequential":
                 self._run_sequential()
-            elif (plan := self._opening_plan()) is None or not self._run_tables(plan, self.work):
-                if self.method == "tt" or not self._run_twins(self.work.share(self.allowed / 3)):
-                    self._contest()
+            elif self.method == "tt" or not self._run_shortcuts():
+                self._contest()
         except KeyboardInterrupt as raised:
             self.budget.cancel(raised)
         if self.method in ("exact", "sequential") and not self.found:
@@ -201,11 +200,16 @@ class Controller:
             self.found.append((estimate, plan))
         return estimate is not None and estimate.error < math.inf
 
-    def _run_twins(self, budget: Budget) -> bool:
+    def _run_shortcuts(self) -> bool:
+        """Return whether an exact answer came so cheaply that no contest is needed."""
+        plan = self._opening_plan()
+        return (plan is not None and self._run_tables(plan, self.work)) or self._run_twins()
+
+    def _run_twins(self) -> bool:
         task = self.task
         if task.order is not None or task.sampling_seconds:
             return False
-        estimate = sum_twins(task.graph, task.want, budget)
+        estimate = sum_twins(task.graph, task.want, self.work.share(self.allowed / 3))
         if estimate is None or estimate.error == math.inf:
             return False
         self.found.append((estimate, None))
@@ -261,60 +265,19 @@ class Controller:
         return elapsed if elapsed > max(_OVERRUN * bid, 0.5) else bid
 
     def _best(self) -> tuple[Estimate, Source]:
-        """Return the estimate with the least error, once the known bounds have been applied."""
-        lower = max(estimate.bounds[0] for estimate, _ in self.found)
-        upper = min(estimate.bounds[1] for estimate, _ in self.found)
-        if upper == -math.inf:
-            return Estimate(self.found[-1][0].method, upper, 0.0, (upper, upper)), None
-        found = self.found
-        if self.method != "auto":  # the user asked for this method's own figure
-            found = [pair for pair in found if pair[0].method != "bounds"] or found
-
-        def doubt(pair: tuple[Estimate, Source]) -> tuple[float, float]:
-            estimate = pair[0]
-            outside = max(lower - estimate.log_z, estimate.log_z - upper)
-            if outside > estimate.error or estimate.error >= upper - lower:
-                # Its error says nothing. A beam that has the best lower bound has the most weight.
-                leads = estimate.method == "beam" and estimate.bounds[0] == lower
-                return math.inf, -math.inf if leads else self.task.error_of(estimate)
-            return self.task.error_of(estimate), estimate.error
-
-        best = min(reversed(found), key=doubt)
-        estimate, trusted = best[0], doubt(best)[0] < math.inf
-        log_z = estimate.log_z
-        if self.method == "auto":
-            log_z = min(max(log_z, lower), upper)
-        error = max(log_z - lower, upper - log_z)
-        marginal_error = estimate.marginal_error
-        if trusted:
-            error = min(error, estimate.error)
-        elif not lower - estimate.error <= estimate.log_z <= upper + estimate.error:
-            marginal_error = 1.0
-        estimate = replace(estimate, log_z=log_z, error=error, bounds=(lower, upper))
-        return replace(estimate, marginal_error=marginal_error), best[1]
+        if len(self.found) == 1 and self.found[0][0].error <= self.task.tol:
+            return self.found[0]
+        estimate, place = reconcile([pair[0] for pair in self.found], self.task, self.method)
+        return estimate, self.found[place][1]
 
     def _verdict(self) -> Answer:
         task = self.task
-        if len(self.found) == 1 and self.found[0][0].error <= task.tol:
-            estimate, engine = self.found[0]
-            return Answer(estimate, task.error_of(estimate) <= task.tol, engine)
         if not self.found or self._best()[0].error > max(_ROUGH, task.tol):
             from ttmrf.inference.bounds import bound_log_z
 
             self.budget.report("bounds")
-            patience = _PATIENT_BOUNDS if self.method == "auto" else _QUICK_BOUNDS
+            patience = _PATIENT_BOUNDS if self.method == "auto" else QUICK_BOUNDS
             share = self.budget.share(min(patience, 0.9 * self.budget.remaining))
             self.found.append((bound_log_z(task.graph, task.want, share), None))
         estimate, engine = self._best()
         return Answer(estimate, task.error_of(estimate) <= task.tol, engine)
-
-
-def all_bounds(graph: Graph, estimate: Estimate, budget: Budget) -> tuple[float, float]:
-    """Return bounds on log Z that also hold the estimate, computing those that it lacks."""
-    lower, upper = estimate.bounds
-    if upper - lower == math.inf:
-        from ttmrf.inference.bounds import bound_log_z
-
-        more = bound_log_z(graph, Want.LOG_Z, budget.share(_QUICK_BOUNDS)).bounds
-        lower, upper = max(lower, more[0]), min(upper, more[1])
-    return min(lower, estimate.log_z), max(upper, estimate.log_z)

@@ -8,10 +8,10 @@ from typing import Unpack
 
 from ttmrf._core.graph import Graph
 from ttmrf._typing import Ints
-from ttmrf.inference.controller import all_bounds
 from ttmrf.inference.estimate import Estimate, Want
 from ttmrf.inference.options import QueryOptions, raise_if_interrupted
 from ttmrf.inference.query import NO_VARIABLES, Evidence, Query
+from ttmrf.inference.reconcile import all_bounds
 from ttmrf.model.model import Model
 
 

@@ -35,7 +35,9 @@ class Plan:
         clique = f"a junction tree needs 2^{self.log2_table_entries:.0f} entries"
         if self.engine == "bounds":
             return f"bounds only: {clique}, and trains do not fit the limits either"
-        how = f"trains, first of rank at most {self.rank} ({clique})" if self.rank else "exact tables"
+        how = (
+            f"trains, first of rank at most {self.rank} ({clique})" if self.rank else "exact tables"
+        )
         if self.slices > 1:
             how += f" in {self.slices} slices"
         return (

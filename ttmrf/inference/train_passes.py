@@ -2,7 +2,6 @@
 
 import math
 import sys
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,8 +12,9 @@ from ttmrf._core.operators import Operators
 from ttmrf._core.passes import Passes, Worker
 from ttmrf._typing import Floats, Ints
 from ttmrf.inference.estimate import Estimate, Want
+from ttmrf.inference.pairs import run_both
 
-_STEPS_WORTH_A_THREAD = 500
+_WORTH_A_THREAD = 24_000  # modes of all windows, times the rank: about two milliseconds
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,6 @@ class TrainRun:
     """An estimate, with what the choice of the next run's setting depends on."""
 
     estimate: Estimate
-    ranks: Ints
     most_dropped: float  # the largest relative norm that one step rounded away
     largest_correction: float
 
@@ -35,34 +34,18 @@ def run_passes(
     passes = Passes(operators, tol, max_rank, want, budget)
     memory = budget.memory * 3 // 8
     forward, backward = Worker(passes, True, memory), Worker(passes, False, memory)
-    heavy = operators.schedule.n_slots * max_rank >= 3 * 16 * _STEPS_WORTH_A_THREAD
-    both = _in_parallel if budget.threads > 1 and heavy else _in_turn
+    heavy = operators.schedule.n_slots * max_rank >= _WORTH_A_THREAD
     with serial_blas:
         forward.record_sides()
-        both(Worker.record_half, (forward, backward), budget)
-        both(Worker.cross_half, (forward, backward), budget)
+        run_both(forward.record_half, backward.record_half, budget, heavy)
+        run_both(
+            lambda: forward.cross_half(backward),
+            lambda: backward.cross_half(forward),
+            budget,
+            heavy,
+        )
         forward.cross_sides()
     return _judged(passes, operators)
-
-
-def _in_turn(work: Callable[[Worker], None], pair: tuple[Worker, Worker], budget: Budget) -> None:
-    for worker in pair:
-        work(worker)
-
-
-def _in_parallel(
-    work: Callable[[Worker], None], pair: tuple[Worker, Worker], budget: Budget
-) -> None:
-    from concurrent.futures import ThreadPoolExecutor  # small queries start sooner without it
-
-    with ThreadPoolExecutor(1) as pool:
-        try:
-            other = pool.submit(lambda: work(pair[1]))  # it reads the memory of both workers
-            work(pair[0])
-            other.result()
-        except BaseException:
-            budget.cancel()
-            raise
 
 
 def _judged(passes: Passes, operators: Operators) -> TrainRun:
@@ -110,7 +93,7 @@ def _judged(passes: Passes, operators: Operators) -> TrainRun:
         marginal_error=marginal_error if marginal_error < 1 else 1.0,
         ranks=ranks,
     )
-    return TrainRun(estimate, ranks, math.sqrt(lost.max()), largest)
+    return TrainRun(estimate, math.sqrt(lost.max()), largest)
 
 
 def _distributions(values: Floats, starts: Ints) -> Floats:

@@ -9,12 +9,14 @@ from ttmrf._blas import serial_blas
 from ttmrf._core.budget import Budget
 from ttmrf._core.draws import draw
 from ttmrf._core.gauge import couplings, gauged
+from ttmrf._core.graph import Graph
 from ttmrf._core.guide import Guide
 from ttmrf._core.operators import Operators
 from ttmrf._core.schedule import Schedule
 from ttmrf._typing import Floats, Ints
 from ttmrf.inference.engine import Engine, Task, draw_in_batches
 from ttmrf.inference.estimate import Estimate, Want
+from ttmrf.inference.pairs import run_both
 from ttmrf.inference.peeling import Core
 from ttmrf.inference.train_passes import TrainRun, run_passes
 from ttmrf.inference.train_plan import (
@@ -27,6 +29,7 @@ from ttmrf.inference.train_plan import (
 # A cold message's cores are graded, so pivoting finds true components far below 1e-16 of the norm.
 _FINEST = 1e-30
 _MILD = 4.5  # the total coupling on a variable up to which a small part of a message stays small
+_WORTH_A_THREAD = 2000  # factors, for the gauge to be found while the sweep is laid out
 _PILOT_SPREAD = 2.0  # schedules within this factor of the cheapest get a pilot run
 
 
@@ -40,6 +43,7 @@ class Trains(Engine):
         self.rank, self.tol, self.mild = 0, 0.0, False
         self._most_rank = task.max_rank
         self.errors: list[float] = []
+        self._gauged: Graph | None = None
         self._core: Core | None = None
         self._last: Estimate | None = None
         self._best_setting: tuple[float, int] | None = None
@@ -63,12 +67,21 @@ class Trains(Engine):
     def _plan(self, budget: Budget) -> Estimate | None:
         """Choose the schedules and the first rank, unless small tables give the whole answer."""
         task = self.task
-        schedules = lattice_sweep(task.graph, budget) if task.order is None else []
+        early_gauge = budget.threads > 1 and task.graph.n_factors >= _WORTH_A_THREAD
+        share = budget.share(budget.remaining / 2)
+        schedules, self._gauged = run_both(
+            lambda: lattice_sweep(task.graph, share) if task.order is None else [],
+            lambda: gauged(task.graph, share) if early_gauge else None,
+            share,
+            early_gauge,
+        )
         if not schedules and task.order is None and not task.sampling_seconds:
             self._core = Core(task, budget)
             if (answer := self._core.finished()) or self._core.task is None:
                 return answer
-            self.task = task = self._core.task
+            if self._core.task.graph is not task.graph:
+                self.task = task = self._core.task
+                self._gauged = None
         schedules = schedules or plan_schedules(task.graph, budget, task.order, task.hints)
         if not schedules:
             return None
@@ -97,8 +110,8 @@ class Trains(Engine):
             self._best_setting = self.tol, self.rank
         self.errors.append(error)
         if error > self.task.tol:
-            typical = float(np.mean(run.ranks.astype(float) ** 3)) ** (1 / 3)
-            self._escalate(typical, run.ranks.max() >= self.rank, self.task.tol / error)
+            typical = float(np.mean(np.asarray(estimate.ranks, float) ** 3)) ** (1 / 3)
+            self._escalate(typical, estimate.max_rank >= self.rank, self.task.tol / error)
         return estimate
 
     def _passes(self, operators: Operators, budget: Budget) -> TrainRun | None:
@@ -110,7 +123,7 @@ class Trains(Engine):
     def _pilot(self, budget: Budget) -> TrainRun | None:
         """Fix the gauge, run every schedule, and keep the one with the least error."""
         task = self.task
-        graph = gauged(task.graph, budget.share(budget.remaining / 4))
+        graph = self._gauged or gauged(task.graph, budget.share(budget.remaining / 2))
         excess = math.inf if task.has_zeros else max(couplings(graph)[0] - _MILD, 0.0)
         self.mild = excess == 0
         n = graph.n_variables

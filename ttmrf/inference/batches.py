@@ -73,7 +73,7 @@ def _check_options(query: Callable[..., Any], options: dict[str, Any]) -> None:
     home = getattr(query, "__module__", "")
     if not home.startswith("ttmrf."):
         return
-    methods = controller.METHODS
+    methods: tuple[str, ...] = controller.METHODS
     if home.startswith("ttmrf.inference.map."):
         from ttmrf.inference.map.methods import METHODS  # sums need none of that package
 

@@ -102,7 +102,8 @@ def check_conditional(names: Variables, block: FactorArrays) -> None:
             kind = type(block.structured[0]).__name__
             raise ModelError(f"{kind} is not a distribution of {child!r}; use add_factor")
         return
-    sums = np.exp(-block.energies).reshape(block.shape_of(0)).sum(axis=-1)
+    with np.errstate(over="ignore"):
+        sums = np.exp(-block.energies).reshape(block.shape_of(0)).sum(axis=-1)
     worst = int(np.abs(sums - 1).argmax())
     if abs(sums.flat[worst] - 1) > ROW_SUM_TOLERANCE:
         row = [int(i) for i in np.unravel_index(worst, sums.shape)]

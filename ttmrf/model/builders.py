@@ -1,6 +1,8 @@
 """Ising models and pixel grids, from the arrays in which users hold them."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence, Sized
+from dataclasses import replace
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -11,56 +13,78 @@ from ttmrf.errors import ModelError
 from ttmrf.model.arrays import FactorArrays
 from ttmrf.model.blocks import factor_block
 from ttmrf.model.structured import Factor
-from ttmrf.model.values import as_floats
-from ttmrf.model.variables import Variables
+from ttmrf.model.values import MAX_ENERGY, as_floats
+from ttmrf.model.variables import Variables, as_mapping
 
 SPINS = (-1, 1)
+_SAFE_SCALE = 1e10  # times any allowed energy, this still fits a double
 
 
 def ising(h: Any, J: Any, sign: int, temperature: float) -> tuple[Variables, FactorArrays]:
     """Return the parts of ``Model.from_ising``: a factor per spin, then one per coupling."""
-    if sign not in (-1, 1):
+    if not isinstance(sign, Real) or sign not in SPINS:
         raise ModelError(f"sign must be -1 (physics) or +1 (dimod), not {sign!r}")
-    if not temperature > 0:
-        raise ModelError(f"temperature must be above 0, not {temperature!r}")
-    names, fields = _spins(h, J)
-    pairs, couplings = _listed_pairs(J, names) if isinstance(J, Mapping) else _matrix_pairs(J)
-    if not (np.isfinite(fields).all() and np.isfinite(couplings).all()):
-        raise ModelError(f"{'J' if np.isfinite(fields).all() else 'h'} holds a NaN or an infinity")
-    if not isinstance(J, Mapping) and np.shape(J)[0] != len(names):
-        raise ModelError(f"h has {len(names)} spins but J has shape {np.shape(J)}")
-    spin = np.array(SPINS) * sign / temperature
-    singles = np.arange(len(names))[:, None]
+    if not isinstance(temperature, Real) or not temperature > 0:
+        raise ModelError(f"temperature must be a number above 0, not {temperature!r}")
+    h, J = as_mapping(h), as_mapping(J)
+    if isinstance(J, Mapping) and not hasattr(J, "tocsr"):  # SciPy's DOK matrix is a dict too
+        names, fields = _spins(h, [spin for pair in _keys(J) for spin in pair])
+        pairs, couplings = _listed_pairs(J, names)
+    else:
+        labels, J = _labelled_matrix(h, J)
+        names, fields = _spins(h, labels, positional=True)
+        if len(labels) != len(names):
+            raise ModelError(f"h and J name {len(names)} spins, but J has shape {np.shape(J)}")
+        pairs, couplings = _matrix_pairs(J)
+        if not isinstance(labels, range):
+            pairs = names.indices([labels])[0][pairs]
+    spin = np.array(SPINS, float) * sign
+    with np.errstate(over="ignore"):  # factor_block names the entry
+        singles = fields[:, None] / float(temperature) * spin
+        doubles = couplings[:, None, None] / float(temperature) * np.outer(SPINS, spin)
     blocks = [
-        factor_block(names, singles, fields[:, None] * spin, "energies", 0),
-        factor_block(
-            names, pairs, couplings[:, None, None] * np.outer(SPINS, spin), "energies", len(names)
-        ),
+        factor_block(names, np.arange(len(names))[:, None], singles, "energies", 0),
+        factor_block(names, pairs, doubles, "energies", len(names)),
     ]
     return names, FactorArrays.concatenate(names.n_states, blocks)
 
 
-def _spins(h: Any, J: Any) -> tuple[Variables, Floats]:
-    """Name the spins, and give each its field."""
+def _finite(values: Any, place: str) -> Floats:
+    numbers = as_floats(values, place)
+    if not np.isfinite(numbers).all():
+        raise ModelError(f"{place} holds a NaN or an infinity")
+    return numbers
+
+
+def _one_each(values: list[Any], place: str) -> Floats:
+    numbers = _finite(values, place)
+    if numbers.ndim != 1:
+        raise ModelError(f"{place} needs one number for each key")
+    return numbers
+
+
+def _spins(h: Any, coupled: Sequence[Any], positional: bool = False) -> tuple[Variables, Floats]:
+    """Name the spins, and give each its field. An array follows ``coupled`` if ``positional``."""
+    default: Any = 0.0
     if not isinstance(h, Mapping):
-        h = as_floats(0.0 if h is None else h, "h")
-        if h.ndim:
-            return Variables(np.full(h.size, 2), SPINS), h.ravel()
-    listed: dict[Any, Any] = dict(h) if isinstance(h, Mapping) else {}
-    coupled = (
-        [spin for pair in _keys(J) for spin in pair]
-        if isinstance(J, Mapping)
-        else range(_square_size(J))
-    )
-    labels = list(dict.fromkeys([*listed, *coupled]))
-    if all(isinstance(label, int | np.integer) for label in labels):
-        labels.sort()
-    default = 0.0 if isinstance(h, Mapping) else h
-    fields = as_floats([listed.get(label, default) for label in labels], "h")
+        default, h = _finite(0.0 if h is None else h, "h"), {}
+        if default.ndim and (not positional or isinstance(coupled, range)):
+            return Variables(np.full(default.size, 2), SPINS), default.ravel()
+        if default.ndim:
+            if default.size != len(coupled):
+                raise ModelError(f"h has {default.size} spins but J has {len(coupled)}")
+            h = dict(zip(coupled, default.ravel(), strict=True))
+    labels = list(dict.fromkeys([*h, *coupled]))
+    if _all_integers(labels):
+        labels = sorted(map(int, labels))
+    fields = _one_each([h.get(label, default) for label in labels], "h")
     unnamed = labels == list(range(len(labels)))
-    return Variables(
-        np.full(len(labels), 2) if unnamed else dict.fromkeys(labels, 2), SPINS
-    ), fields
+    counts = np.full(len(labels), 2) if unnamed else dict.fromkeys(labels, 2)
+    return Variables(counts, SPINS), fields
+
+
+def _all_integers(labels: Iterable[Any]) -> bool:
+    return all(type(label) is int or isinstance(label, np.integer) for label in labels)
 
 
 def _keys(J: Mapping[Any, Any]) -> list[tuple[Any, Any]]:
@@ -71,36 +95,41 @@ def _keys(J: Mapping[Any, Any]) -> list[tuple[Any, Any]]:
 
 
 def _listed_pairs(J: Mapping[Any, Any], names: Variables) -> tuple[Ints, Floats]:
-    once: dict[tuple[Any, Any], Any] = {}
-    for i, j in _keys(J):
+    once: dict[tuple[Any, Any], float] = {}
+    for (i, j), coupling in zip(J, _one_each(list(J.values()), "J").tolist(), strict=True):
+        if i == j:
+            raise ModelError(f"J couples the spin {i!r} to itself; leave that pair out")
         if (j, i) not in once:
-            once[i, j] = J[i, j]
-        elif once[j, i] != J[i, j]:
+            once[i, j] = coupling
+        elif once[j, i] != coupling:
             raise ModelError(
-                f"J gives the pair ({j!r}, {i!r}) two couplings, {once[j, i]} and {J[i, j]}; "
+                f"J gives the pair ({j!r}, {i!r}) two couplings, {once[j, i]} and {coupling}; "
                 "each pair counts once, so list it once"
             )
-    return names.indices(once), as_floats(list(once.values()), "J")
+    return names.indices(list(once)), np.array(list(once.values()))
 
 
-def _square_size(J: Any) -> int:
+def _labelled_matrix(h: Any, J: Any) -> tuple[Sequence[Any], Any]:
+    """Return the spin of each row, and the matrix with its columns in that order."""
     shape = J.shape if hasattr(J, "shape") else as_floats(J, "J").shape
     if len(shape) != 2 or shape[0] != shape[1]:
         raise ModelError(f"J must be a dict or a square matrix; got shape {shape}")
-    return int(shape[0])
+    if hasattr(J, "columns"):
+        if set(J.index) != set(J.columns):
+            raise ModelError("the rows and the columns of J must name the same spins")
+        return list(J.index), J.loc[:, J.index]
+    if isinstance(h, Mapping) and len(h) == shape[0] and not _all_integers(h):
+        return list(h), J
+    return range(shape[0]), J
 
 
 def _matrix_pairs(J: Any) -> tuple[Ints, Floats]:
     from scipy import sparse  # slow to import, and only needed here
 
-    _square_size(J)
-    matrix = sparse.csr_array(
-        J if sparse.issparse(J) else as_floats(J, "J"), dtype=float, copy=True
-    )
+    matrix = sparse.csr_array(J if sparse.issparse(J) else as_floats(J, "J"), copy=True)
+    matrix.data = _finite(matrix.data, "J")
     matrix.sum_duplicates()
     matrix.eliminate_zeros()
-    if not np.isfinite(matrix.data).all():
-        raise ModelError("J holds a NaN or an infinity")
     if matrix.diagonal().any():
         i = int(np.flatnonzero(matrix.diagonal())[0])
         raise ModelError(f"J[{i}, {i}] couples a spin to itself; set the diagonal to 0")
@@ -130,7 +159,7 @@ def grid(
     edges = np.concatenate([np.stack(pair, axis=-1).reshape(-1, 2) for pair in ends])
     scale = None
     if edge_weights is not None:
-        if len(edge_weights) != 2:
+        if not isinstance(edge_weights, Sized) or len(edge_weights) != 2:
             raise ModelError("edge_weights must be a pair of arrays, (right, down)")
         sides = zip(("right", "down"), edge_weights, ends, strict=True)
         scale = np.concatenate([_edge_scale(side, w, pair[0].shape) for side, w, pair in sides])
@@ -141,13 +170,20 @@ def grid(
             names, edges, pairwise, None if structured else "energies", pixel.size, False, scale
         ),
     ]
+    _check_scaled(blocks[1])
     return names, FactorArrays.concatenate(names.n_states, blocks), (height, width)
 
 
+def _check_scaled(edges: FactorArrays) -> None:
+    largest = np.abs(edges.scale).max(initial=0)
+    if largest > _SAFE_SCALE:
+        table = replace(edges, scale=np.ones(edges.n_factors)).table_of(0)
+        if np.abs(table[table < np.inf]).max(initial=0) > MAX_ENERGY / largest:
+            raise ModelError(f"edge_weights of {largest:g} take an energy beyond {MAX_ENERGY:g}")
+
+
 def _edge_scale(side: str, weights: ArrayLike, shape: tuple[int, ...]) -> Floats:
-    scale = as_floats(weights, f"edge_weights ({side})")
+    scale = _finite(weights, f"edge_weights ({side})")
     if scale.shape not in (shape, ()):
         raise ModelError(f"edge_weights ({side}) must have shape {shape}, not {scale.shape}")
-    if not np.isfinite(scale).all():
-        raise ModelError(f"edge_weights ({side}) holds a NaN or an infinity")
     return np.broadcast_to(scale, shape).ravel()

@@ -15,7 +15,7 @@ from ttmrf.model.blocks import check_conditional, factor_block
 from ttmrf.model.kinds.function import Function
 from ttmrf.model.structured import Factor
 from ttmrf.model.values import Domain
-from ttmrf.model.variables import Variables, VariableSpec
+from ttmrf.model.variables import Variables, VariableSpec, as_scope
 from ttmrf.rank_one.decomposition import Decomposition
 
 Values = ArrayLike | Callable[..., Any]
@@ -51,7 +51,7 @@ class Model:
 
         Physics uses ``sign=-1`` and dimod ``sign=+1``. ``h`` is an array, a dict or one number.
         ``J`` is {(i, j): coupling} or a symmetric or triangular matrix, dense or sparse; each
-        pair counts once.
+        pair counts once. The labels of pandas objects name the spins.
         """
         return cls.from_arrays(*builders.ising(h, J, sign, temperature))
 
@@ -177,7 +177,7 @@ class Model:
 
     def energy(self, state: ArrayLike) -> float:
         """Return the energy of one labelling, given as state indices in variable order."""
-        return float(self.energies(np.asarray(state)[None])[0])
+        return float(self.energies(_one_row(state))[0])
 
     def energies(self, states: ArrayLike) -> Floats:
         """Return the energy of each row of state indices."""
@@ -193,7 +193,7 @@ class Model:
 
     def decode(self, state: ArrayLike) -> dict[Hashable, Hashable]:
         """Turn state indices into {variable: state name}."""
-        indices = self.names.check_states(np.asarray(state)[None])[0].tolist()
+        indices = self.names.check_states(_one_row(state))[0].tolist()
         return {name: self.names.states(i)[indices[i]] for i, name in enumerate(self.names.names)}
 
     def copy(self) -> Self:
@@ -220,10 +220,14 @@ def check_factor(factor: int, n_factors: int) -> int:
     return int(factor)
 
 
+def _one_row(state: Any) -> Any:
+    return state[None] if isinstance(state, np.ndarray) else [state]
+
+
 def _listed(scope: Iterable[Hashable]) -> Iterable[Hashable]:
-    if isinstance(scope, str) or not isinstance(scope, Iterable):
-        raise ModelError(f"a scope is a tuple of variables: write ({scope!r},) for one")
-    return scope
+    if isinstance(scope, set | frozenset) and len(scope) > 1:
+        raise ModelError("a set has no order for the table's axes to follow; give a tuple")
+    return as_scope(scope)
 
 
 def _one_of(

@@ -25,11 +25,27 @@ def as_floats(values: ArrayLike, place: str) -> Floats:
     """Return ``values`` as a float64 array; raise ModelError, naming ``place``, if it is none."""
     try:
         array = np.asarray(values)
-        if array.dtype.kind in "biufO":
-            return array.astype(np.float64, copy=False)
-    except (TypeError, ValueError, OverflowError):
-        pass
-    raise ModelError(f"{place}: expected a rectangular array of real numbers")
+        if array.dtype.kind not in "biufO":
+            raise TypeError
+        if hasattr(values, "mask") and np.ma.is_masked(values):
+            array = np.where(values.mask, np.nan, array)
+        return _narrowed(array) if array.dtype.char in "Og" else np.asarray(array, np.float64)
+    except (TypeError, ValueError):
+        raise ModelError(f"{place}: expected a rectangular array of real numbers") from None
+    except OverflowError:
+        raise ModelError(
+            f"{place}: a number is beyond the range of a double; give weights as their logarithms"
+        ) from None
+
+
+def _narrowed(array: np.ndarray) -> Floats:
+    """Convert long doubles or Python's exact numbers, unless one would become 0 or infinite."""
+    with np.errstate(all="ignore"):
+        floats = array.astype(np.float64)
+    extreme = (floats == 0) | np.isinf(floats)
+    if (array[extreme] != floats[extreme]).any():
+        raise OverflowError
+    return floats
 
 
 def to_energies(values: Floats, domain: Domain, place: Callable[[int], str]) -> Floats:

@@ -1,5 +1,6 @@
 """Names of variables and states, and their translation to indices."""
 
+import reprlib
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from numbers import Integral
 from typing import Any
@@ -19,6 +20,27 @@ def preview(names: Sequence[Hashable]) -> str:
     """Show the first few names, for an error message."""
     shown = ", ".join(repr(name) for name in names[:8])
     return f"{shown}, ... ({len(names)} in all)" if len(names) > 8 else shown
+
+
+def as_mapping(given: Any) -> Any:
+    """Turn a pandas Series into a dict, so that its labels count and not its positions."""
+    return given.to_dict() if hasattr(given, "to_dict") and np.ndim(given) == 1 else given
+
+
+def as_scope(scope: Any) -> Iterable[Hashable]:
+    """Refuse one name where several are meant."""
+    if isinstance(scope, str) or not hasattr(scope, "__iter__"):
+        raise ModelError(f"a scope is a tuple of variables: write ({scope!r},) for one")
+    return scope
+
+
+def _whole_numbers(nest: Any) -> np.ndarray | None:
+    """Return a rectangular nest of integers as an array, and None for anything else."""
+    try:
+        array = np.asarray(nest)
+    except ValueError:
+        return None
+    return array if array.dtype.kind in "iub" or not array.size else None
 
 
 def _position(names: Sequence[Hashable], name: Any) -> int | None:
@@ -41,18 +63,19 @@ class Variables:
         self._states: dict[int, tuple[Hashable, ...]] = {}
         self._index: dict[Hashable, int] | None = None
         self.names: Sequence[Hashable]
+        spec = as_mapping(spec)
         if isinstance(spec, Mapping):
             self.names = tuple(spec)
             self._index = {name: i for i, name in enumerate(self.names)}
             counts = np.array([self._count(i, states) for i, states in enumerate(spec.values())])
         else:
-            counts = np.asarray(spec)
-            if counts.ndim != 1 or (counts.size and counts.dtype.kind not in "iu"):
+            listed = _whole_numbers(spec)
+            if listed is None or listed.ndim != 1:
                 raise ModelError(
                     "give the variables as a list of whole state counts, such as [2, 3], "
                     "or as a dict, such as {'rain': ['no', 'yes'], 'grade': 5}"
                 )
-            self.names = range(len(counts))
+            counts, self.names = listed, range(len(listed))
         if counts.size and counts.min() < 1:
             name = self.names[int(counts.argmin())]
             raise ModelError(f"variable {name!r} has {counts.min()} states; it needs at least 1")
@@ -65,10 +88,21 @@ class Variables:
         if isinstance(states, Integral):
             return int(states)
         name = self.names[index]
-        if isinstance(states, str) or not isinstance(states, Iterable):
-            raise ModelError(f"variable {name!r}: give a state count or a list, not {states!r}")
-        listed = tuple(states.tolist() if isinstance(states, np.ndarray) else states)
-        if len(set(listed)) < len(listed):
+        if isinstance(states, range) and states == range(states.stop):
+            return max(states.stop, 0)
+        if isinstance(states, set | frozenset):
+            raise ModelError(f"variable {name!r}: a set has no order; give its states as a list")
+        try:
+            if isinstance(states, str | bytes):
+                raise TypeError
+            listed = tuple(states.tolist() if isinstance(states, np.ndarray) else states)  # type: ignore[arg-type]
+            n_distinct = len(set(listed))
+        except TypeError:
+            raise ModelError(
+                f"variable {name!r}: give a state count or a list of hashable names, "
+                f"not {reprlib.repr(states)}"
+            ) from None
+        if n_distinct < len(listed):
             raise ModelError(f"variable {name!r} names a state twice: {preview(listed)}")
         self._states[index] = listed
         return len(listed)
@@ -92,13 +126,16 @@ class Variables:
 
     def indices(self, scopes: Any) -> Ints:
         """Translate an (m, k) nest of variable names, without a loop when they are unnamed."""
-        if self._index is None and isinstance(scopes, np.ndarray) and scopes.dtype.kind in "iu":
-            if scopes.size:
-                self.index(int(scopes.min()))
-                self.index(int(scopes.max()))
-            return scopes.astype(np.int32)
+        scopes = scopes.to_numpy() if hasattr(scopes, "to_numpy") else scopes
+        many = isinstance(scopes, np.ndarray) or (isinstance(scopes, list) and len(scopes) > 8)
+        numbers = _whole_numbers(scopes) if many and self._index is None else None
+        if numbers is not None and numbers.ndim == 2:
+            if numbers.size:
+                self.index(int(numbers.min()))
+                self.index(int(numbers.max()))
+            return numbers.astype(np.int32)
         try:
-            return np.array([[self.index(name) for name in scope] for scope in scopes], np.int32)
+            return np.array([[*map(self.index, as_scope(scope))] for scope in scopes], np.int32)
         except ModelError:
             raise
         except (TypeError, ValueError):
@@ -129,14 +166,18 @@ class Variables:
 
     def check_states(self, states: ArrayLike) -> Ints:
         """Return (k, n) state indices as an array; raise ModelError if one is out of range."""
-        rows = np.asarray(states)
+        rows = _whole_numbers(states)
+        if rows is None:
+            raise ModelError(
+                "a labelling is a list of whole state indices; use model.encode for state names"
+            )
+        if hasattr(states, "mask") and np.ma.is_masked(states):
+            raise ModelError("a labelling has a masked state; every variable needs one")
         if rows.ndim != 2 or rows.shape[1] != len(self):
             raise ModelError(
                 f"a labelling needs one state index for each of the {len(self)} variables; "
                 f"got rows of shape {rows.shape[1:]}"
             )
-        if rows.size and rows.dtype.kind not in "iub":
-            raise ModelError("state indices must be integers; use model.encode for state names")
         wrong = (rows < 0) | (rows >= self.n_states)
         if wrong.any():
             row, index = np.argwhere(wrong)[0]

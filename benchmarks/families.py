@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 import ttmrf
+from benchmarks.models import lattice_edges, spins
 from benchmarks.references import free_fermion_log_z
 from ttmrf._typing import Floats, Ints
 
@@ -28,23 +29,6 @@ class Problem:
     model: ttmrf.Model
     evidence: dict[int, int] = field(default_factory=dict)
     log_z: float | None = None  # known for wide grids without fields, whose marginals are all 1/2
-
-
-def lattice_edges(shape: tuple[int, ...], periodic: bool = False) -> Ints:
-    """Return the edges along the last axis first; sites are in row-major order."""
-    site, parts = np.arange(np.prod(shape)).reshape(shape), []
-    for axis in reversed(range(len(shape))):
-        pairs = np.stack([site, np.roll(site, -1, axis)], axis=-1)
-        parts.append((pairs if periodic else np.delete(pairs, -1, axis)).reshape(-1, 2))
-    return np.concatenate(parts)
-
-
-def spins(edges: Ints, couplings: Floats, fields: Floats) -> ttmrf.Model:
-    """Return the model whose log weight is the sum of h s plus the sum of c s s."""
-    spin, model = np.array([-1.0, 1.0]), ttmrf.Model(np.full(fields.size, 2))
-    model.add_factors(np.arange(fields.size)[:, None], log_weights=fields.reshape(-1, 1) * spin)
-    model.add_factors(edges, log_weights=couplings.reshape(-1, 1, 1) * np.outer(spin, spin))
-    return model
 
 
 def _shuffled_spins(edges: Ints, rng: Rng, style: Style) -> Problem:
@@ -85,6 +69,15 @@ def sparse(rng: Rng, style: Style) -> Problem:
 
 def complete(rng: Rng, style: Style) -> Problem:
     return _shuffled_spins(_all_pairs(int(rng.integers(12, 23))), rng, style)
+
+
+def rival_phases(rng: Rng, style: Style) -> Problem:
+    """A ferromagnet whose fields leave the opposite phase a small but noticeable weight."""
+    shapes = _all_pairs(20), lattice_edges((16, 16)), lattice_edges((5, 4, 4))
+    edges = shapes[rng.choice(3, p=[0.5, 0.25, 0.25])]
+    fields = rng.uniform(-style.field, style.field, edges.max() + 1)
+    fields += (rng.uniform(2, 5) - fields.sum()) / len(fields)
+    return Problem(spins(edges, np.full(len(edges), style.coupling), fields))
 
 
 def disconnected(rng: Rng, style: Style) -> Problem:
@@ -155,6 +148,7 @@ FAMILIES: dict[str, Callable[[Rng, Style], Problem]] = {
         cubic,
         sparse,
         complete,
+        rival_phases,
         potts,
         pedigree,
         bayes_net,

@@ -28,6 +28,16 @@ class Row:
     peer_seconds: float | None = None
     target: float | None = None  # the least peer_seconds / seconds aimed for
 
+    @property
+    def ratio(self) -> float | None:
+        return None if self.peer_seconds is None else self.peer_seconds / self.seconds
+
+    @property
+    def verdict(self) -> str:
+        if self.target is None or self.ratio is None:
+            return ""
+        return "met" if self.ratio >= self.target else "**missed**"
+
 
 def timed(work: Callable[[], Any], repeats: int = 5, patience: float = 2.0) -> Timing:
     """Return the best of ``repeats`` runs, or of fewer once ``patience`` seconds have gone."""
@@ -42,6 +52,13 @@ def timed(work: Callable[[], Any], repeats: int = 5, patience: float = 2.0) -> T
         if time.perf_counter() - began > patience:
             break
     return Timing(value, best, _status_megabytes("VmHWM") - before)
+
+
+def second_thread_row(name: str, work: Callable[..., Any]) -> Row:
+    """Time ``work(threads=2)`` beside ``work(threads=1)``."""
+    one, two = timed(lambda: work(threads=1)), timed(lambda: work(threads=2))
+    name += ", two threads"
+    return Row(name, two.seconds, two.megabytes, None, "one thread", one.seconds, 1.6)
 
 
 def _status_megabytes(key: str) -> float:
@@ -75,7 +92,7 @@ def _cell(value: Any) -> str:
 
 def print_rows(rows: Iterable[Row]) -> None:
     print_table(
-        ["work", "seconds", "MB", "error", "peer", "peer's seconds", "ratio", "target"],
+        ["work", "seconds", "MB", "error", "peer", "peer's seconds", "ratio", "target", ""],
         (
             [
                 row.work,
@@ -84,8 +101,9 @@ def print_rows(rows: Iterable[Row]) -> None:
                 row.error,
                 row.peer,
                 row.peer_seconds,
-                row.peer_seconds and row.peer_seconds / row.seconds,
+                row.ratio,
                 row.target,
+                row.verdict,
             ]
             for row in rows
         ),

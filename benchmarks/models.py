@@ -6,6 +6,23 @@ import ttmrf
 from ttmrf._typing import Floats, Ints
 
 
+def lattice_edges(shape: tuple[int, ...], periodic: bool = False) -> Ints:
+    """Return the edges along the last axis first; sites are in row-major order."""
+    site, parts = np.arange(np.prod(shape)).reshape(shape), []
+    for axis in reversed(range(len(shape))):
+        pairs = np.stack([site, np.roll(site, -1, axis)], axis=-1)
+        parts.append((pairs if periodic else np.delete(pairs, -1, axis)).reshape(-1, 2))
+    return np.concatenate(parts)
+
+
+def spins(edges: Ints, couplings: Floats, fields: Floats) -> ttmrf.Model:
+    """Return the model whose log weight is the sum of h s plus the sum of c s s."""
+    spin, model = np.array([-1.0, 1.0]), ttmrf.Model(np.full(fields.size, 2))
+    model.add_factors(np.arange(fields.size)[:, None], log_weights=fields.reshape(-1, 1) * spin)
+    model.add_factors(edges, log_weights=couplings.reshape(-1, 1, 1) * np.outer(spin, spin))
+    return model
+
+
 def spin_glass_arrays(
     height: int, width: int, coupling: float, field: float, seed: int
 ) -> tuple[Floats, Floats, Floats]:
@@ -23,17 +40,11 @@ def spin_glass(
 ) -> ttmrf.Model:
     """Return a grid whose log weight is the sum of h s plus the sum of c s s."""
     fields, right, down = spin_glass_arrays(height, width, coupling, field, seed)
-    site = np.arange(height * width)
+    edges, fields = lattice_edges((height, width)), fields.ravel()
     if shuffle:
-        site = np.random.default_rng(seed + 1).permutation(site)
-    site = site.reshape(height, width)
-    spin = np.array([-1.0, 1.0])
-    model = ttmrf.Model(np.full(site.size, 2))
-    model.add_factors(site.reshape(-1, 1), log_weights=fields.reshape(-1, 1) * spin)
-    for first, second, c in ((site[:, :-1], site[:, 1:], right), (site[:-1], site[1:], down)):
-        edges = np.column_stack([first.ravel(), second.ravel()])
-        model.add_factors(edges, log_weights=c.reshape(-1, 1, 1) * np.outer(spin, spin))
-    return model
+        site = np.random.default_rng(seed + 1).permutation(height * width)
+        edges, fields = site[edges], fields[np.argsort(site)]
+    return spins(edges, np.append(right, down), fields)
 
 
 def _smooth_noise(height: int, width: int, depth: int, rng: np.random.Generator) -> Floats:

@@ -195,10 +195,11 @@ cdef class Worker:
                          Change* change, bint second) except -1 nogil:
         """Apply step k to the live message, and note what the rounding did."""
         cdef Step* step = &self.run.schedule.steps[k]
-        cdef Step* following = step + (k + 1 < self.run.schedule.n_steps if forward else -(k > 0))
+        cdef Py_ssize_t last = self.run.schedule.n_steps - 1
+        cdef Py_ssize_t following = min(k + 1, last) if forward else max(k - 1, 0)
         cdef Truncation truncation
-        apply(stepper, &self.live, step.start, gates, step.n_slots, following.start, change,
-              &truncation)
+        apply(stepper, &self.live, step.start, gates, step.n_slots,
+              self.run.schedule.steps[following].start, change, &truncation)
         cdef Trace* trace = &self.run.traces[k]
         trace.log_scale[second] = truncation.log_scale
         trace.dropped[second] = max(trace.dropped[second], truncation.dropped)

@@ -1,8 +1,11 @@
 """Rewrite a graph so that what is small in a message is also small in the whole model.
 
-Convex belief propagation moves each factor's local preferences onto its variables, whose unary
-energies become their beliefs. The energy of every labelling stays the same whatever the messages
-are, so they are computed roughly and fast.
+Convex belief propagation makes neighbouring factors agree on what each variable prefers, and each
+variable's belief is then shared equally among its factors. Halfway through its factors a mode thus
+carries the square root of its belief. A likely labelling is near the best in every factor, so no
+message can find it negligible; giving every mode the square root at once would lose a rival phase
+of a dense graph from both passes. The energy of every labelling stays the same whatever the
+messages are, so they are computed roughly and fast.
 """
 
 import numpy as np
@@ -110,21 +113,36 @@ cdef double update(Propagation* p, Py_ssize_t f, double weight, double* messages
     return change * sharpness
 
 
-cdef void subtract_messages(Propagation* p, Py_ssize_t f, const double* messages,
-                            double* out) noexcept nogil:
+cdef void share_beliefs(Propagation* p, double* shares) noexcept nogil:
+    """Set what each of a variable's factors receives; a lone variable keeps its belief."""
+    cdef const GraphView* g = p.g
+    cdef Py_ssize_t v, i, degree
+    cdef double least
+    for v in range(g.n_variables):
+        degree, least = g.incident_start[v + 1] - g.incident_start[v], INFINITY
+        for i in range(g.state_start[v], g.state_start[v + 1]):
+            least = min(least, p.beliefs[i])
+        for i in range(g.state_start[v], g.state_start[v + 1]):
+            shares[i] = (p.beliefs[i] - least) / max(degree, 1)
+            if degree:
+                p.beliefs[i] = least
+
+
+cdef void rewrite_factor(Propagation* p, Py_ssize_t f, const double* messages,
+                         const double* shares, double* out) noexcept nogil:
     cdef const GraphView* g = p.g
     cdef const int32_t* scope = g.scope + g.scope_start[f]
     cdef Py_ssize_t order = g.scope_start[f + 1] - g.scope_start[f], i, at, entry
     for entry in range(g.entry_start[f + 1] - g.entry_start[f]):
         out[entry], at = p.coldness * g.energies[g.table_start[f] + entry], 0
         for i in range(order):
-            out[entry] -= messages[at + p.digits[i]]
+            out[entry] += shares[g.state_start[scope[i]] + p.digits[i]] - messages[at + p.digits[i]]
             at += g.n_states[scope[i]]
         next_digits(g, scope, order, p.digits)
 
 
 def gauged(Graph graph, Budget budget, double coldness=1.0):
-    """Return a graph with ``coldness`` times the same energies, and beliefs as unary terms."""
+    """Return a graph with ``coldness`` times the same energies, spread in that way."""
     cdef GraphView* g = &graph.view
     beliefs = coldness * graph.unary
     if g.n_factors == 0:
@@ -141,7 +159,7 @@ def gauged(Graph graph, Budget budget, double coldness=1.0):
         longest = max(longest, message_start[f + 1] - message_start[f])
     energies = np.empty(g.entry_start[g.n_factors])
     cdef double[::1] messages = np.zeros(message_start[g.n_factors]), work = np.empty(2 * longest)
-    cdef double[::1] belief_view = beliefs, out = energies
+    cdef double[::1] belief_view = beliefs, shares = np.empty(len(beliefs)), out = energies
     cdef int32_t[::1] digits = np.zeros(longest, np.int32)
     cdef Propagation p = Propagation(g, coldness, &belief_view[0], &work[0],
                                      &work[longest], &digits[0])
@@ -154,8 +172,9 @@ def gauged(Graph graph, Budget budget, double coldness=1.0):
                 change = max(change, update(&p, f, weights[f], &messages[message_start[f]]))
             if change < SETTLED or budget.spent():
                 break
+        share_beliefs(&p, &shares[0])
         for f in range(g.n_factors):
-            subtract_messages(&p, f, &messages[message_start[f]], &out[g.entry_start[f]])
+            rewrite_factor(&p, f, &messages[message_start[f]], &shares[0], &out[g.entry_start[f]])
     return Graph(graph.n_states, beliefs, graph.scope_start, graph.scope,
                  graph.entry_start[:g.n_factors], energies, coldness * graph.constant)
 

@@ -12,7 +12,6 @@ from ttmrf._core.schedule cimport Schedule
 cdef struct Particle:
     # A labelling of the front. Its `row_bytes` of states, one per register, follow it in memory.
     double energy    # of the factors behind the front
-    double lift      # what the message's gauge takes from the front's states
     int32_t node[2]  # [rightwards]: its partial products in the guide's cache
 
 

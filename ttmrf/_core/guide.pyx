@@ -135,18 +135,14 @@ cdef class Guide:
         """Make ``child`` the front after giving the variable at hand this state."""
         memcpy(child, parent, self.particle_bytes)
         cdef uint16_t* row = row_of(child)
-        cdef Py_ssize_t i, v, at = self.g.state_start[self.variable] + state
+        cdef Py_ssize_t i
         row[self.register_of[self.variable]] = state
-        child.energy += self.g.unary[at]
-        child.lift += self.operators.half_belief[at]
+        child.energy += self.g.unary[self.g.state_start[self.variable] + state]
         for i in range(self.n_factors):
             child.energy += self.g.energies[self.g.table_start[self.factors[i]]
                                             + self.entry(self.factors[i], row)]
         for i in range(self.n_leaving):
-            v = self.leaving[i]
-            at = self.g.state_start[v] + row[self.register_of[v]]
-            child.lift -= self.operators.half_belief[at]
-            row[self.register_of[v]] = 0  # so that equal fronts have equal bytes
+            row[self.register_of[self.leaving[i]]] = 0  # so that equal fronts have equal bytes
 
     cdef int rate(self, Particle* particles, Py_ssize_t n, double* log_ratings,
                   Arena* scratch) except -1 nogil:
@@ -183,7 +179,7 @@ cdef class Guide:
             for j in range(rank):
                 total += left[j] * right[j]
             # Rounding can leave a possible front at or below zero, which must not rule it out.
-            log_ratings[i] = log(fabs(total) + 1e-300) + particle.lift - particle.energy
+            log_ratings[i] = log(fabs(total) + 1e-300) - particle.energy
         return 0
 
     cdef int extend(self, bint rightwards, Particle* particles, Py_ssize_t n,

@@ -11,5 +11,5 @@ cdef Gate* joining_gates(Operators operators, Py_ssize_t k, const Message* side,
 
 # Make the message back into the side path that the clique's step joins, with its data in `keep`.
 # `forward` says that the clique's first message is the forward one. Returns 0, or -1.
-cdef int message_to_side(Operators operators, const Clique* clique, bint forward, Message* result,
+cdef int message_to_side(const Clique* clique, bint forward, Message* result,
                          Truncation* truncation, Arena* keep) noexcept nogil

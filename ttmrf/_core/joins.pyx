@@ -1,32 +1,14 @@
 """Where two paths of the tree meet: one message acts as an operator on the other."""
 
-from libc.math cimport exp
 from libc.string cimport memset
 
 from ttmrf._core.arena cimport take, take_bytes
-from ttmrf._core.steps cimport Slot, Step
+from ttmrf._core.steps cimport Step
 from ttmrf._core.window cimport Core, multiply_and_round
 
 
-cdef int as_gate(Operators operators, const Core* core, const Slot* slot, Gate* gate,
-                 Arena* arena) noexcept nogil:
-    """Make a gate of a core. A mode that both messages have must keep one half belief, not two."""
-    gate.data, gate.left, gate.states, gate.right = core.data, core.left, core.states, core.right
-    if not (slot.involved and slot.before):
-        return 0
-    cdef double* data = take(arena, <size_t>core.left * core.states * core.right)
-    if data == NULL:
-        return -1
-    cdef Py_ssize_t a, s, b, at
-    cdef double boost
-    for s in range(core.states):
-        boost = exp(operators.half_belief[operators.graph.view.state_start[slot.variable] + s])
-        for a in range(core.left):
-            at = (a * core.states + s) * core.right
-            for b in range(core.right):
-                data[at + b] = boost * core.data[at + b]
-    gate.data = data
-    return 0
+cdef inline void as_gate(const Core* core, Gate* gate) noexcept nogil:
+    gate.data, gate.left, gate.right = core.data, core.left, core.right
 
 
 cdef Gate* joining_gates(Operators operators, Py_ssize_t k, const Message* side,
@@ -41,8 +23,7 @@ cdef Gate* joining_gates(Operators operators, Py_ssize_t k, const Message* side,
         gates[i] = operators.gates[k][i]
         gates[i].left = gates[i].right = bond
         if step.slots[i].involved:
-            if as_gate(operators, core, &step.slots[i], &gates[i], keep):
-                return NULL
+            as_gate(core, &gates[i])
             bond = core.right
             core += 1
     return gates
@@ -58,7 +39,7 @@ cdef double* identity(int n, Arena* arena) noexcept nogil:
     return data
 
 
-cdef int message_to_side(Operators operators, const Clique* c, bint forward, Message* result,
+cdef int message_to_side(const Clique* c, bint forward, Message* result,
                          Truncation* truncation, Arena* keep) noexcept nogil:
     # The backward message has every mode of the window, so it is the train, and the forward one
     # the operator. What lies outside the window enters as one more mode at each end.
@@ -88,8 +69,7 @@ cdef int message_to_side(Operators operators, const Clique* c, bint forward, Mes
                             c.step.slots[i].involved)
         result.size += c.step.slots[i].involved
         if c.step.slots[i].before:
-            if as_gate(operators, before, &c.step.slots[i], &gates[i + 1], c.scratch):
-                return -1
+            as_gate(before, &gates[i + 1])
             before += 1
     result.cores = <Core*>take_bytes(keep, result.size * sizeof(Core))
     if result.cores == NULL:

@@ -12,7 +12,6 @@ cdef class Operators:
     cdef readonly Graph graph
     cdef Arena arena
     cdef Gate** gates         # of each step; a join's are filled in by the pass
-    cdef double* half_belief  # per state: minus the log of the weight that its mode carries
     cdef double log_scale     # taken out of all the gates together, the constant included
     cdef int32_t* place       # per variable, in the window at hand
 

@@ -1,17 +1,10 @@
-"""Each step's factors as an exact, non-negative operator train.
-
-A mode takes on the square root of its belief when it enters a message, and the other half when it
-is summed out. Forward and backward messages then weigh every state alike.
-"""
+"""Each step's factors as an exact, non-negative operator train."""
 
 from libc.math cimport INFINITY, exp
 
 from ttmrf._core.allocation cimport claim
 from ttmrf._core.arena cimport close_arena, open_arena
 from ttmrf._core.graph cimport GraphView
-
-# A join divides by a half belief, which must not lift rounding noise into sight.
-cdef double MAX_HALF_BELIEF = 30
 
 
 cdef class Operators:
@@ -22,17 +15,11 @@ cdef class Operators:
         self.schedule, self.graph = schedule, graph
         open_arena(&self.arena, memory)
         self.gates = <Gate**>claim(&self.arena, schedule.n_steps * sizeof(Gate*))
-        self.half_belief = <double*>claim(&self.arena, graph.unary.nbytes)
         self.place = <int32_t*>claim(&self.arena, g.n_variables * sizeof(int32_t))
         cdef long double log_scale = -graph.constant
-        cdef Py_ssize_t v, k, i
-        cdef double least
+        cdef Py_ssize_t k, i
         cdef Step* step
         with nogil:
-            for v in range(g.n_variables):
-                least = least_of(g.unary + g.state_start[v], g.n_states[v])
-                for i in range(g.state_start[v], g.state_start[v + 1]):
-                    self.half_belief[i] = min((g.unary[i] - least) / 2, MAX_HALF_BELIEF)
             for k in range(schedule.n_steps):
                 step = &schedule.steps[k]
                 self.gates[k] = <Gate*>claim(&self.arena, step.n_slots * sizeof(Gate))
@@ -62,24 +49,17 @@ cdef class Operators:
         cdef GraphView* g = &self.graph.view
         cdef Step* step = &self.schedule.steps[k]
         cdef Gate* gates = self.gates[k]
-        cdef Py_ssize_t v = step.variable, i, j, f, u, s, x, first = 0, last = step.n_slots - 1
+        cdef Py_ssize_t v = step.variable, i, j, f, s, first = 0, last = step.n_slots - 1
         cdef int n = g.n_states[v]
-        cdef double* data
-        cdef double least
         while not step.slots[first].involved:
             first += 1
         while not step.slots[last].involved:
             last -= 1
         for i in range(first, last + 1):  # energies first, weights at the end
-            u = step.slots[i].variable
             if not step.slots[i].involved:
                 gates[i].left = gates[i].right = n
                 continue
-            data = self.blank(&gates[i], 1 if i == first else n, 1 if i == last else n, 0)
-            if u != v and not step.slots[i].before:
-                for s in range(n):
-                    for x in range(gates[i].states):
-                        data[on_diagonal(&gates[i], s, x)] = self.half_belief[g.state_start[u] + x]
+            self.blank(&gates[i], 1 if i == first else n, 1 if i == last else n, 0)
         for j in range(g.incident_start[v], g.incident_start[v + 1]):
             f = g.incident[j]
             if self.schedule.step_of_factor[f] == k:
@@ -90,8 +70,6 @@ cdef class Operators:
         cdef double overall = INFINITY, energy
         for s in range(n):
             energy = g.unary[g.state_start[v] + s]
-            if own.reads:
-                energy -= self.half_belief[g.state_start[v] + s]
             for i in range(first, last + 1):
                 if gates[i].data != NULL and &gates[i] != own:
                     energy += exponentiate(<double*>gates[i].data + on_diagonal(&gates[i], s, 0),
@@ -134,7 +112,6 @@ cdef class Operators:
         cdef Py_ssize_t entry, rest, target, j, u, x
         cdef Py_ssize_t first = g.scope_start[step.factor], end = g.scope_start[step.factor + 1]
         cdef Py_ssize_t stride[64]
-        cdef double energy
         for j in range(first, end):
             stride[j - first] = 1
             for i in range(first, end):
@@ -142,14 +119,12 @@ cdef class Operators:
                     stride[j - first] *= g.n_states[g.scope[i]]
         data = <double*>gates[middle].data
         for entry in range(size):
-            rest, target, energy = entry, 0, g.energies[g.table_start[step.factor] + entry]
+            rest, target = entry, 0
             for j in range(end - 1, first - 1, -1):
                 u = g.scope[j]
                 rest, x = rest // g.n_states[u], rest % g.n_states[u]
                 target += x * stride[j - first]
-                if not step.slots[self.place[u]].before:
-                    energy += self.half_belief[g.state_start[u] + x]
-            data[target] = energy
+            data[target] = g.energies[g.table_start[step.factor] + entry]
         return -exponentiate(data, size, 1)
 
 
@@ -173,19 +148,12 @@ cdef void add_pair(const GraphView* g, Py_ssize_t f, Py_ssize_t v, Gate* gate) n
                 s * gate.states + x if v_first else x * n + s]
 
 
-cdef inline double least_of(const double* values, Py_ssize_t n,
-                            Py_ssize_t stride=1) noexcept nogil:
+cdef inline double exponentiate(double* values, Py_ssize_t n, Py_ssize_t stride) noexcept nogil:
+    """Turn energies into weights whose largest is 1, and return the energy taken out."""
     cdef double least = INFINITY
     cdef Py_ssize_t i
     for i in range(n):
         least = min(least, values[i * stride])
-    return least
-
-
-cdef inline double exponentiate(double* values, Py_ssize_t n, Py_ssize_t stride) noexcept nogil:
-    """Turn energies into weights whose largest is 1, and return the energy taken out."""
-    cdef double least = least_of(values, n, stride)
-    cdef Py_ssize_t i
     for i in range(n):
         if values[i * stride] == least:
             values[i * stride] = least < INFINITY

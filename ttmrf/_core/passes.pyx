@@ -277,8 +277,8 @@ cdef class Worker:
         cdef Truncation truncation
         truncation.tol, truncation.max_rank = self.run.tol, self.run.max_rank
         if step.side >= 0:
-            check(message_to_side(self.run.operators, &clique, forward, &self.run.first[step.side],
-                                  &truncation, &self.recorder.keep))
+            check(message_to_side(&clique, forward, &self.run.first[step.side], &truncation,
+                                  &self.recorder.keep))
             self.run.traces[k].dropped[1] = truncation.dropped
         release(clique.scratch, mark)
         return self.signed_log(clique.value) + clique.log_scale

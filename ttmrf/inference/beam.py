@@ -58,8 +58,11 @@ def search_beam(
     return None
 
 
-def _guide(sweep: Schedule, rank: int, may_cool: bool, budget: Budget) -> tuple[Guide, float, bool]:
-    """Return (guide, warmth, whether it is sound), as cold as its trains allow."""
+def _guide(sweep: Schedule, rank: int, may_cool: bool, budget: Budget) -> tuple[Guide, float, float]:
+    """Return a guide as cold as trains allow, its warmth, and the most that a rounding dropped.
+
+    The last is infinite if its trains are unsound at every warmth tried.
+    """
     graph = sweep.graph
     coupling = max(couplings(graph)[1], 1e-6)
     for _ in range(2):  # the gauge moves what only looks like coupling onto the variables
@@ -78,8 +81,8 @@ def _guide(sweep: Schedule, rank: int, may_cool: bool, budget: Budget) -> tuple[
         except FloatingPointError:
             continue
         if run.largest_correction <= _SOUND_CORRECTION:
-            return Guide(operators, _GUIDE_TOL, rank, budget), warmth, True
-    return Guide(operators, _GUIDE_TOL, rank, budget), warmth, False
+            return Guide(operators, _GUIDE_TOL, rank, budget), warmth, run.most_dropped
+    return Guide(operators, _GUIDE_TOL, rank, budget), warmth, math.inf
 
 
 class Beams(Engine):
@@ -90,7 +93,7 @@ class Beams(Engine):
         self.width = _FIRST_WIDTH
         self.seconds = 2 * self._beam_seconds()
         self._sweep: Schedule | None = None
-        self._guide: tuple[Guide, float, bool] | None = None
+        self._guide: tuple[Guide, float, float] | None = None
         self._beam: Beam | None = None
         self._log_z: list[float] = []
 
@@ -108,15 +111,15 @@ class Beams(Engine):
         budget.report(f"beam of width {self.width}")
         try:
             with serial_blas:
-                self._guide = guide, warmth, sound = self._guide or _guide(
+                self._guide = guide, warmth, dropped = self._guide or _guide(
                     self._sweep, rank, False, budget
                 )
                 beam = Beam(guide, self.width, warmth, False, budget)
-            return self._judged(beam, guide.max_rank, sound)
+            return self._judged(beam, guide.max_rank, dropped)
         except TRAIN_FAILURES:
             return None
 
-    def _judged(self, beam: Beam, rank: int, sound: bool) -> Estimate | None:
+    def _judged(self, beam: Beam, rank: int, guide_dropped: float) -> Estimate | None:
         """Estimate what was dropped from what a narrower beam dropped, and plan the next."""
         graph, log_z = self.task.graph, -beam.energy
         self.width *= _GROWTH
@@ -136,11 +139,12 @@ class Beams(Engine):
         error = math.inf
         if beam.complete:
             error = rounding
-        elif gains.size and sound and risk < 0.02:
-            error = max(4 * gains[-1], risk / 4) + rounding
+        elif gains.size and risk < 0.02:
+            # No width finds a phase that the guide has lost.
+            error = max(4 * gains[-1], risk / 4) + 4 * guide_dropped**2 + rounding
         # On a warm model the weight is spread over too many fronts for any width.
         hopeless = gains.size >= 2 and gains[-1] > max(1.0, 0.3 * gains[-2])
-        settled = gains.size >= 3 and not sound and gains[-1] < self.task.tol
+        settled = gains.size >= 2 and max(4 * gains[-1], risk / 4) < self.task.tol / 2
         if error > 2 * rounding and not hopeless and not settled:
             self.seconds = self._beam_seconds()
         return Estimate(

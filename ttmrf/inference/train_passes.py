@@ -13,6 +13,7 @@ from ttmrf._core.passes import Passes, Worker
 from ttmrf._typing import Floats, Ints
 from ttmrf.inference.estimate import Estimate, Want
 from ttmrf.inference.pairs import run_both
+from ttmrf.inference.train_plan import is_local
 
 _WORTH_A_THREAD = 24_000  # modes of all windows, times the rank: about two milliseconds
 
@@ -70,6 +71,8 @@ def _judged(passes: Passes, operators: Operators) -> TrainRun:
     )
     # Under this much cancellation the corrections are rounding noise, which does not cancel.
     noisy = min(1e-14 * float(trace["cancellation"].max()), 1.0)
+    if not is_local(operators.schedule):  # a long window can hide its cancellation inside itself
+        noisy = max(noisy, math.exp(min(-14 - float(trace["log_overlap"].min()), 0.0)))
     error = squares + 0.3 * total**2 + (5e-4 + 3 * noisy) * total
     error += 0.5 * all_lost + all_lost**2 + 0.4 * magnified + rounding
     marginals, factor_marginals, marginal_error = passes.marginals, passes.factor_marginals, 1.0

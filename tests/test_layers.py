@@ -21,6 +21,7 @@ IMPORT = re.compile(r"^ *(?:from ttmrf import |(?:from|c?import) ttmrf\b\.?)(\w*
 
 def test_no_import_goes_up():
     sources = [path for kind in ("py", "pyx", "pxd") for path in PACKAGE.rglob(f"*.{kind}")]
+    sources.remove(PACKAGE / "__init__.py")  # the index of every layer's public names
     imports = [
         (path.relative_to(PACKAGE), name if name in LEVEL else "__init__")
         for path in sources

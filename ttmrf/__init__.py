@@ -11,6 +11,10 @@ from ttmrf.errors import ResourceLimitError as ResourceLimitError
 from ttmrf.errors import ZeroProbabilityError as ZeroProbabilityError
 
 if TYPE_CHECKING:
+    from ttmrf import factors as factors
+    from ttmrf import plot as plot
+    from ttmrf import rank_one as rank_one
+    from ttmrf import tt as tt
     from ttmrf.inference.batches import batch as batch
     from ttmrf.inference.fitting.fit import FitResult as FitResult
     from ttmrf.inference.fitting.fit import fit as fit
@@ -72,26 +76,25 @@ _HOMES = {
     "read_evidence": "io.files",
 }
 _SUBMODULES = ("factors", "plot", "rank_one", "tt")
-
-__all__ = [
+_ERRORS = (
     "AccuracyWarning",
     "Error",
     "FormatError",
     "ModelError",
     "ResourceLimitError",
     "ZeroProbabilityError",
-]
-__all__ += list(_HOMES)
+)
 
+if not TYPE_CHECKING:  # a checker reads the imports above, and so can report a misspelt name
+    __all__ = [*_ERRORS, *_HOMES]
 
-def __getattr__(name: str) -> Any:
-    if name in _SUBMODULES:
-        return import_module(f"ttmrf.{name}")
-    if name not in _HOMES:
-        raise AttributeError(f"module 'ttmrf' has no attribute {name!r}")
-    globals()[name] = getattr(import_module(f"ttmrf.{_HOMES[name]}"), name)
-    return globals()[name]
+    def __getattr__(name: str) -> Any:
+        if name in _SUBMODULES:
+            return import_module(f"ttmrf.{name}")
+        if name not in _HOMES:
+            raise AttributeError(f"module 'ttmrf' has no attribute {name!r}")
+        globals()[name] = getattr(import_module(f"ttmrf.{_HOMES[name]}"), name)
+        return globals()[name]
 
-
-def __dir__() -> list[str]:
-    return sorted({*__all__, *_SUBMODULES})
+    def __dir__() -> list[str]:
+        return sorted({*__all__, *_SUBMODULES})

@@ -103,7 +103,9 @@ def run_here(work: Rows, outcomes: list[Outcome | None], advance: Advance) -> No
 
     def help_out() -> None:
         try:
-            any(streak >= _QUICK_STREAK for streak in quick_streaks())
+            for streak in quick_streaks():
+                if streak >= _QUICK_STREAK:
+                    return
         except BaseException as raised:
             work.whole.cancel(raised)
 

@@ -270,9 +270,17 @@ class Controller:
         estimate, place = reconcile([pair[0] for pair in self.found], self.task, self.method)
         return estimate, self.found[place][1]
 
+    def _needs_bounds(self) -> bool:
+        if not self.found:
+            return True
+        best = self._best()[0]
+        if self.method == "sequential":  # its error is the paper's bound, however loose
+            return best.log_z == -math.inf
+        return best.error > max(_ROUGH, self.task.tol)
+
     def _verdict(self) -> Answer:
         task = self.task
-        if not self.found or self._best()[0].error > max(_ROUGH, task.tol):
+        if self._needs_bounds():
             from ttmrf.inference.bounds import bound_log_z
 
             self.budget.report("bounds")

@@ -108,7 +108,7 @@ class Query:
 
     def require_possible(self, answer: Answer) -> None:
         """Raise ZeroProbabilityError if no labelling has positive weight."""
-        if answer.estimate.log_z == -math.inf:
+        if answer.estimate.log_z == -math.inf and answer.estimate.marginals is None:
             if (self.observed >= 0).any():
                 raise ZeroProbabilityError("the evidence is impossible: its probability is 0")
             raise ZeroProbabilityError("the model gives every labelling a weight of 0")

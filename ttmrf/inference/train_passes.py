@@ -49,54 +49,68 @@ def run_passes(
     return _judged(passes, operators)
 
 
-def _judged(passes: Passes, operators: Operators) -> TrainRun:
-    """Estimate the errors from the terms that the two-sided estimate cancelled.
+class _Traces:
+    """Sums over the steps, each averaged over the two passes."""
 
-    What is left of log Z's error is of second order: in the corrections, and in the dropped norms
-    as cancellation magnifies them. A marginal's is of first order, and shows between its values
-    on entering and on leaving the messages. The weights make the sums cover 99% of the true errors
-    of some thousand runs on lattices, random graphs and Bayesian networks.
-    """
-    trace = passes.trace
-    scales, corrections, dropped = trace["log_scale"][:, 0], trace["correction"], trace["dropped"]
-    log_z = passes.log_scale + passes.log_middle + float((scales + corrections[:, 0]).sum())
-    sizes = np.abs(corrections).ravel()
-    total, squares = float(sizes.sum()) / 2, float(sizes @ sizes) / 2
-    largest = float(sizes.max())
-    lost = dropped[:, 0] ** 2 + dropped[:, 1] ** 2
-    all_lost = float(lost.sum()) / 2
-    magnified = min(float(lost @ np.minimum(trace["cancellation"], 1e100) ** 2) / 2, 1.0)
-    rounding = sys.float_info.epsilon * (
-        8 * abs(log_z) + 4 * abs(passes.log_scale) + 8 * operators.schedule.n_slots
-    )
-    # Under this much cancellation the corrections are rounding noise, which does not cancel.
-    noisy = min(1e-14 * float(trace["cancellation"].max()), 1.0)
-    if not is_local(operators.schedule):  # a long window can hide its cancellation inside itself
-        noisy = max(noisy, math.exp(min(-14 - float(trace["log_overlap"].min()), 0.0)))
-    error = squares + 0.3 * total**2 + (5e-4 + 3 * noisy) * total
-    error += 0.5 * all_lost + all_lost**2 + 0.4 * magnified + rounding
-    marginals, factor_marginals, marginal_error = passes.marginals, passes.factor_marginals, 1.0
+    def __init__(self, passes: Passes, local: bool) -> None:
+        trace = passes.trace
+        corrections, cancellation = np.abs(trace["correction"]).ravel(), trace["cancellation"]
+        self.corrections = float(corrections.sum()) / 2
+        self.corrections_squared = float(corrections @ corrections) / 2
+        self.largest_correction = float(corrections.max())
+        lost = trace["dropped"] ** 2
+        self.most_dropped = math.sqrt(lost.max())
+        self.lost, self.lost_squared = float(lost.sum()) / 2, float(np.vdot(lost, lost)) / 2
+        self.magnified = min(float((np.minimum(cancellation, 1e100) ** 2 @ lost).sum()) / 2, 1.0)
+        # Under enough cancellation the corrections are noise, and no longer cancel any error.
+        noise = min(1e-14 * float(cancellation.max()), 1.0)
+        if not local:  # a long window can hide its cancellation inside itself
+            noise = max(noise, math.exp(min(-14 - float(trace["log_overlap"].min()), 0.0)))
+        self.uncancelled = noise * self.corrections
+
+    # The weights below were fitted so that the figures cover 98% of the true errors of 3,000 runs
+    # at fixed ranks, on the families of `python -m benchmarks calibration` and on others.
+
+    def log_z_error(self) -> float:
+        """What the two-sided estimate leaves is of second order in what it cancelled."""
+        first_order = 6e-4 * self.corrections + 3 * self.uncancelled
+        second_order = 0.3 * self.corrections_squared + 0.4 * self.corrections**2
+        unseen = 0.08 * self.lost + 15 * self.lost_squared + 0.01 * self.magnified
+        return first_order + second_order + unseen
+
+    def marginal_error(self, drift: float) -> float:
+        """``drift`` is the most that a marginal changes between entering and leaving messages."""
+        nearby = min(math.sqrt(self.corrections_squared), 4 * self.largest_correction)
+        unseen = self.lost + 0.4 * self.magnified + self.uncancelled
+        return 3 * drift + 1.5 * nearby + unseen + 1e-13
+
+
+def _judged(passes: Passes, operators: Operators) -> TrainRun:
+    trace, graph = passes.trace, operators.graph
+    sums = _Traces(passes, is_local(operators.schedule))
+    steps = float((trace["log_scale"][:, 0] + trace["correction"][:, 0]).sum())
+    log_z = passes.log_scale + passes.log_middle + steps
+    magnitude = 2 * abs(log_z) + abs(passes.log_scale) + 2 * operators.schedule.n_slots
+    error = sums.log_z_error() + 4 * sys.float_info.epsilon * magnitude
+    marginals, of_factors, marginal_error = passes.marginals, passes.factor_marginals, 1.0
     if marginals is not None and passes.early_marginals is not None:
         drift = float(np.fmax.reduce(np.abs(marginals - passes.early_marginals), initial=0.0))
-        marginal_error = 3 * drift + 1.5 * min(math.sqrt(squares), 4 * largest)
-        marginal_error += all_lost + 0.4 * magnified + noisy * total + 1e-13
-        marginals = _distributions(marginals, operators.graph.state_start)
-    if factor_marginals is not None:
-        factor_marginals = _distributions(factor_marginals, operators.graph.entry_start)
-        marginal_error *= 1.5
-    if passes.went_negative:
+        marginal_error = sums.marginal_error(drift) * (1.0 if of_factors is None else 1.5)
+        marginals = _distributions(marginals, graph.state_start)
+    if of_factors is not None:
+        of_factors = _distributions(of_factors, graph.entry_start)
+    if passes.went_negative or not error < math.inf:
         error, marginal_error = math.inf, 1.0
-    ranks = trace["rank"].astype(np.int64)
     estimate = Estimate(
         "tt",
         log_z,
         error,
         marginals=marginals,
-        factor_marginals=factor_marginals,
+        factor_marginals=of_factors,
         marginal_error=marginal_error if marginal_error < 1 else 1.0,
-        ranks=ranks,
+        ranks=trace["rank"].astype(np.int64),
     )
-    return TrainRun(estimate, math.sqrt(lost.max()), largest)
+    return TrainRun(estimate, sums.most_dropped, sums.largest_correction)
 
 
 def _distributions(values: Floats, starts: Ints) -> Floats:

@@ -145,7 +145,7 @@ class Trains(Engine):
         """Add the errors that one run cannot see in itself."""
         estimate, last = run.estimate, self._last
         self._last = estimate
-        unseen = 0.0 if self.mild else 0.02 * run.most_dropped
+        unseen = 0.0 if self.mild else 2e-3 * run.most_dropped
         if last is not None and abs(estimate.log_z - last.log_z) > estimate.error + last.error:
             unseen = max(unseen, abs(estimate.log_z - last.log_z))
         return replace(

@@ -89,7 +89,7 @@ cdef class Ascent:
         cdef double lowest, weight, negative = self.relaxation.negative
         cdef long double bound = self.relaxation.lowest
         cdef long double constant = self.dual.totals.constant
-        cdef bint whole = self.relaxation.whole
+        cdef bint live, whole = self.relaxation.whole
         for f in range(g.n_factors):
             if g.scope_start[f + 1] == g.scope_start[f]:
                 constant += scaled(g.energies[g.table_start[f]], scale[f])
@@ -97,7 +97,8 @@ cdef class Ascent:
             node, status, first = self.dual.layout.nodes + v, self.dual.status + v, g.state_start[v]
             unary = self.dual.values + 4 * <Py_ssize_t>node.start
             for i in range(4 * quads_of(node)):
-                unary[i] = g.unary[first + i] if i < node.n_states and alive[first + i] else INFINITY
+                live = i < node.n_states and alive[first + i]
+                unary[i] = g.unary[first + i] if live else INFINITY
             for j in range(g.incident_start[v], g.incident_start[v + 1]):
                 f = g.incident[j]
                 if g.scope_start[f + 1] - g.scope_start[f] == 1:

@@ -14,6 +14,7 @@ from ttmrf._core.expansion import expand
 from ttmrf._core.labelling import anneal, round_messages
 from ttmrf._core.regions import grow_regions
 from ttmrf.inference.map.climbing import Climb
+from ttmrf.inference.map.clusters import clustered
 from ttmrf.inference.map.problem import Problem, split_pairs
 from ttmrf.inference.map.ranking import Ranking
 from ttmrf.inference.map.search import Search
@@ -145,8 +146,8 @@ def test_edge_weights_of_any_sign(pairwise):
     assert_complete(branched(problem_of(model), 4), Enumeration(model).energies)
 
 
-def branched(problem, k):
-    ranking, budget = Ranking(k, 1e-6), Budget()
+def branched(problem, k, ranking=None):
+    ranking, budget = ranking or Ranking(k, 1e-6), Budget()
     climb = Climb(problem, ranking, budget)
     ranking.whole = climb.ascent.whole
     branching = Branching(climb.ascent, 2**26, k > 1)
@@ -184,6 +185,35 @@ def test_absorbing_nested_factors_keeps_the_k_best():
         problem = problem_of(model).unnested(np.inf)
         assert problem.graph.n_factors < model.n_factors
         assert_complete(branched(problem, 20), Enumeration(model).energies)
+
+
+@pytest.mark.parametrize("k", [1, 6])
+def test_clusters_keep_the_k_best(k):
+    n_tightened = 0
+    for seed in range(80):
+        model = mixed_model(seed)
+        energies, problem = Enumeration(model).energies, problem_of(model)
+        order = energies.argsort(axis=None)[3 * k : 4 * k]
+        ranking, plain = Ranking(k, 1e-6), problem.restricted(problem.alive)
+        states = np.column_stack(np.unravel_index(order, energies.shape))
+        ranking.offer(states, energies.flat[order], "")
+        tighter = len(ranking) == k and clustered(plain, ranking, Budget(), 1e6)
+        if tighter:
+            n_tightened += 1
+            assert ranking.bound <= energies.min()
+            assert_complete(branched(tighter, k, ranking), energies)
+    assert n_tightened > 30
+
+
+def test_clusters_close_the_gap_of_a_frustrated_square():
+    model, ranking = Model([3] * 4), Ranking(1, 1e-6)
+    model.add_factors([(0, 1), (1, 2), (2, 3)], factors.Potts(1.0))
+    model.add_factor((3, 0), energies=np.eye(3))
+    ranking.offer(np.zeros((1, 4), int), [1.0], "")
+    problem = problem_of(model)
+    assert list(Climb(problem, ranking, Budget()).pauses()) and ranking.bound <= 0
+    clustered(problem.restricted(problem.alive), ranking, Budget(), 1e6)
+    assert ranking.bound > 0.9
 
 
 def test_only_violated_cycles_are_found():

@@ -17,7 +17,8 @@ from ttmrf.inference.map.ranking import Ranking
 STAGE = "dual ascent"
 
 _FIRST_PAUSE = 5  # sweeps
-_STALLED = 0.85  # the share of the gap that is left after twice as many sweeps
+_STALLED = 0.1  # the share of the gap that twice as many sweeps must gain
+_MANY_SWEEPS = 1000  # by when that share has grown to the whole gap
 _DIVE_NARROWING = 20.0
 _EXPANSION_SLACK = 0.6  # of the usual margin
 _HEAT = (0.15, 0.6)
@@ -47,7 +48,7 @@ class Climb:
         At each pause the slacks are fresh. Without ``rounding`` no labelling is offered.
         """
         ascent, ranking = self.ascent, self.ranking
-        pause, last_gap, first_bound, last_bound = _FIRST_PAUSE, math.inf, ascent.bound, -math.inf
+        pause, first_bound, last_bound = _FIRST_PAUSE, ascent.bound, -math.inf
         while True:
             # Odd runs, so that labellings are read off in both directions.
             n_sweeps = min(3 + 2 * (self.n_sweeps // 16), 15) if self.n_sweeps else 2
@@ -61,14 +62,13 @@ class Climb:
             if self.n_sweeps < pause:
                 continue
             yield self.n_sweeps
-            gap = ranking.least - ascent.bound
-            if gap == math.inf:
-                stalled = ascent.bound - last_bound <= 0.05 * (ascent.bound - first_bound)
-            else:
-                stalled = gap > _STALLED * last_gap or gap <= ranking.tol
+            gap, gain = ranking.least - ascent.bound, ascent.bound - last_bound
+            if gap == math.inf:  # no labelling yet, so measure against all that has been gained
+                gap = ascent.bound - first_bound
+            stalled = gain <= (_STALLED + self.n_sweeps / _MANY_SWEEPS) * gap or gap <= ranking.tol
             if stalled or not self.goes_on:
                 return
-            pause, last_gap, last_bound = 2 * self.n_sweeps, gap, ascent.bound
+            pause, last_bound = 2 * self.n_sweeps, ascent.bound
 
     def offer(self, labels: Ints, energy: float, stage: str) -> None:
         if energy < self.ranking.worst:

@@ -13,7 +13,8 @@ from ttmrf._core.nesting import absorb_nested
 from ttmrf._core.reduction import Reduction
 from ttmrf._core.relaxation import Relaxation
 from ttmrf._typing import Bools, Floats, Ints
-from ttmrf.model.arrays import FactorArrays
+from ttmrf.inference.map.runs import with_factors
+from ttmrf.model.arrays import FactorArrays, running_total
 from ttmrf.model.kinds.labels import Potts, TruncatedDistance
 
 
@@ -80,6 +81,7 @@ class Problem:
     pairs: Pairs = NO_PAIRS
     order: Ints | None = None  # the user's elimination order
     hints: list[Ints] = field(default_factory=list)
+    clustered: bool = False  # whether short cycles have tightened it already
     path: tuple[Reduction, ...] = ()  # from the first problem to this one
 
     @property
@@ -146,6 +148,7 @@ class Problem:
             np.ones(len(graph.unary), bool),
             order=None if self.order is None else mapped(self.order),
             hints=[mapped(hint) for hint in self.hints],
+            clustered=self.clustered,
             path=(*self.path, reduction),
         )
 
@@ -168,18 +171,10 @@ class Problem:
         sizes = graph.n_states[pairs.ends]
         keys = (pairs.shapes.astype(np.int64) * base + sizes[:, 0]) * base + sizes[:, 1]
         distinct = np.unique(keys)
-        pool, starts = [graph.energies], [len(graph.energies)]
+        tables = []
         for key in distinct.tolist():
             distance = np.subtract.outer(np.arange(key // base % base), np.arange(key % base))
-            pool.append(pairs.profiles[key // base**2, np.abs(distance).ravel()])
-            starts.append(starts[-1] + distance.size)
-        source = Graph(
-            graph.n_states,
-            graph.unary,
-            np.append(graph.scope_start, len(graph.scope) + 2 * np.arange(1, len(keys) + 1)),
-            np.append(graph.scope, pairs.ends),
-            np.append(graph.table_start, np.array(starts)[distinct.searchsorted(keys)]),
-            np.concatenate(pool),
-            graph.constant + pairs.constant,
-        )
+            tables.append(pairs.profiles[key // base**2, np.abs(distance).ravel()])
+        starts = running_total([len(table) for table in tables])[distinct.searchsorted(keys)]
+        source = with_factors(graph, pairs.ends, starts, np.concatenate(tables), pairs.constant)
         return source, np.append(self.scale, pairs.weights)

@@ -6,6 +6,7 @@ import numpy as np
 
 from ttmrf._core.graph import Graph
 from ttmrf._typing import Bools, Floats, Ints
+from ttmrf.inference.map.runs import from_zero, unshared
 from ttmrf.model.arrays import running_total
 
 
@@ -36,9 +37,8 @@ class Program:
         sizes = np.diff(graph.entry_start)
         factor = np.arange(graph.n_factors).repeat(sizes)
         entry = np.arange(len(factor)) - graph.entry_start[factor]
-        energies = graph.energies[graph.table_start[factor] + entry]
-        energies, table_minima = _from_zero(energies, graph.entry_start)
-        unary, unary_minima = _from_zero(graph.unary, graph.state_start)
+        energies, table_minima = from_zero(unshared(graph), graph.entry_start)
+        unary, unary_minima = from_zero(graph.unary, graph.state_start)
         self.constant = float(graph.constant + table_minima.sum() + unary_minima.sum())
         room = (cutoff - self.constant) * (1 + 1e-9) + 1e-9 * abs(cutoff)
         energies[energies > room] = np.inf
@@ -143,9 +143,3 @@ class Program:
         by_row, sides = row.argsort(kind="stable"), self._flipped[states].astype(float)
         starts = running_total(np.bincount(row))
         return Rows(starts, np.concatenate(columns)[by_row], values[by_row], sides, sides)
-
-
-def _from_zero(values: Floats, starts: Ints) -> tuple[Floats, Floats]:
-    """Take its minimum off each run of values, and return the minima too."""
-    minima = np.minimum.reduceat(values, starts[:-1])
-    return values - minima.repeat(np.diff(starts)), minima

@@ -4,6 +4,7 @@ A stage that may fail gets about as much time as has been spent so far, so no wr
 more than a small factor.
 """
 
+import itertools
 import math
 import time
 
@@ -15,6 +16,7 @@ from ttmrf._typing import Bools
 from ttmrf.inference.estimate import Want
 from ttmrf.inference.map import climbing
 from ttmrf.inference.map.climbing import Climb
+from ttmrf.inference.map.clusters import clustered
 from ttmrf.inference.map.problem import Problem
 from ttmrf.inference.map.ranking import Ranking
 from ttmrf.inference.map.splitting import solve_components, solve_doubtful
@@ -31,10 +33,13 @@ _BRANCHING_TRIAL = 0.3
 _PATIENCE = 3.0  # with a negligible gap
 
 _NEGLIGIBLE = 1e-4  # of the energy above the floor
+_SMALL = 150  # variables: few enough for branching to come first
 _LARGE = 2000  # undecided variables: too many to branch on, and enough to have regions
 _DENSE = 8  # factors per variable, beyond which trains and linear programmes get nowhere
 _NEW_ENTRIES = 2**24  # the most that restricting a problem may write
 _BYTES_PER_NEW_ENTRY = 64  # with the stages' copies
+_CLUSTER_ENTRIES = 2**21
+_TIGHTENED = 0.6  # the most of the gap that clusters may leave, to be worth their tables
 _PROGRAM_ENTRIES = 300_000
 _BYTES_PER_PROGRAM_ENTRY = 2000
 _BRANCHING_BYTES = 2**28
@@ -100,7 +105,8 @@ class Search:
         """Ascend. Once that gets slow, see at each pause if exact stages can take over."""
         self.budget.report("dual ascent")
         climb = Climb(self.problem, self.ranking, self.budget)
-        self.ranking.whole, self.floor = climb.ascent.whole, climb.ascent.bound
+        self.ranking.whole |= climb.ascent.whole
+        self.floor = climb.ascent.bound
         for pause, n_sweeps in enumerate(climb.pauses()):
             if climb.sweep_seconds > _SLOW_SWEEP and not self.ranking.best_is_proven:
                 climb.expand()
@@ -117,6 +123,7 @@ class Search:
         return climb
 
     def shortcut(self, climb: Climb, seconds: float) -> None:
+        """Eliminate what pruning has left so far, if that takes at most so long."""
         if self.done:
             return
         alive = climb.alive()
@@ -163,7 +170,7 @@ class Search:
         if self.eliminate(problem, self.plan(problem, 2 * self.elapsed)):
             return
         climb = Climb(problem, self.ranking, self.budget)
-        for _ in climb.pauses():
+        for _ in itertools.islice(climb.pauses(), 4):
             pass
         if self.ranking.k == 1 and not self.done:
             whole = self.budget.share(self.remaining * 0.8)
@@ -171,15 +178,29 @@ class Search:
                 return
         graph = problem.graph
         sparse = graph.n_factors <= _DENSE * graph.n_variables
-        self.branch(climb, max(self.elapsed, _MOMENT))
+        trial = min(max(self.elapsed, _MOMENT), 5 * _MOMENT)
+        self.branch(climb, trial)
         if self.done or self.eliminate(problem, self.plan(problem, _QUICKER_THAN_HIGHS)):
             return
-        climb.anneal(min(self.elapsed, self.remaining / 10), self.options.seed)
-        if not sparse or graph.n_states.max() > 2:
-            self.branch(climb, min(_BRANCHING_TRIAL, self.remaining / 10))
+        climb.anneal(trial, self.options.seed)
+        if not sparse or graph.entry_start[-1] > 4 * graph.n_factors:  # else cycles suit it better
+            if graph.n_variables <= _SMALL:
+                self.branch(climb, min(_BRANCHING_TRIAL, self.remaining / 10))
+            self.cluster(problem)
         if sparse:
-            self.beam(climb, 64, min(4 * self.elapsed + _MOMENT * 10, self.remaining / 3))
+            self.beam(problem, 64, min(4 * self.elapsed + _MOMENT * 10, self.remaining / 3))
         self.persist(climb, sparse)
+
+    def cluster(self, problem: Problem) -> None:
+        """Tighten by short cycles. If that takes much off the gap, run the chain on the result."""
+        ranking = self.ranking
+        if self.done or problem.clustered or ranking.worst == math.inf:
+            return
+        self.budget.report("tightening")
+        gap, budget = ranking.worst - ranking.bound, self.budget.share(self.remaining / 2)
+        tighter = clustered(problem, ranking, budget, min(self.room / 2, _CLUSTER_ENTRIES))
+        if tighter and not self.done and ranking.worst - ranking.bound < _TIGHTENED * gap:
+            self.solve_part(tighter, ranking, budget.share(self.remaining / 4))
 
     def persist(self, climb: Climb, sparse: bool) -> None:
         """Give the time that is left to the stages that may need all of it."""
@@ -197,7 +218,7 @@ class Search:
         if self.done or self.eliminate(problem, plan):
             return
         if sparse and self.ranking.found_by == "beam":
-            self.beam(climb, 1024, self.remaining / 4)
+            self.beam(problem, 1024, self.remaining / 4)
         self.persevere(climb)
         self.branch(climb, math.inf)
 
@@ -212,10 +233,10 @@ class Search:
                 return
             seconds *= 2
 
-    def beam(self, climb: Climb, width: int, seconds: float) -> None:
+    def beam(self, problem: Problem, width: int, seconds: float) -> None:
         if not self.done:
             self.budget.report("beam search")
-            self.search_trains(climb.problem, width, self.budget.share(seconds))
+            self.search_trains(problem, width, self.budget.share(seconds))
 
     def search_trains(self, problem: Problem, width: int, budget: Budget) -> None:
         from ttmrf.inference.beam import search_beam  # brings in SciPy, which is slow to import

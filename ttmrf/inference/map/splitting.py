@@ -13,7 +13,7 @@ from ttmrf._typing import Bools, Floats, Ints
 from ttmrf.inference.map.climbing import Climb
 from ttmrf.inference.map.problem import Problem
 from ttmrf.inference.map.ranking import Ranking
-from ttmrf.model.arrays import running_total
+from ttmrf.inference.map.runs import joined_runs
 
 Solve = Callable[[Problem, Ranking, Budget], None]
 
@@ -92,6 +92,8 @@ def _parts(
     n_outside = np.append(0, (regions[graph.scope] < 0).cumsum())[graph.scope_start]
     factors = np.flatnonzero((n_outside[1:] == n_outside[:-1]) & (orders > 1))
     links = np.flatnonzero((regions[pairs.ends[:, 0]] >= 0) & (regions[pairs.ends[:, 1]] >= 0))
+    order_ranks = None if problem.order is None else problem.order.argsort()
+    hint_ranks = [hint.argsort() for hint in problem.hints]
     place = np.empty(len(regions), np.int32)
     for variables, own_factors, own_links in zip(
         by_region(members, members),
@@ -102,14 +104,16 @@ def _parts(
         place[variables] = np.arange(len(variables))
         n_states = graph.n_states[variables]
         own_unary, unary = np.split(unary, [n_states.sum()])
-        scope_start, scope = _runs(graph.scope, graph.scope_start[own_factors], orders[own_factors])
+        scope_start, scope = joined_runs(
+            graph.scope, graph.scope_start[own_factors], orders[own_factors]
+        )
         # Shared tables stay shared, and the rest of the pool stays behind.
         starts, table = np.unique(graph.table_start[own_factors], return_inverse=True)
         sizes = np.zeros(len(starts), np.int64)
         np.maximum.at(
             sizes, table, graph.entry_start[own_factors + 1] - graph.entry_start[own_factors]
         )
-        table_start, energies = _runs(graph.energies, starts, sizes)
+        table_start, energies = joined_runs(graph.energies, starts, sizes)
         part = Graph(n_states, own_unary, scope_start, place[scope], table_start[table], energies)
         own_pairs = replace(
             pairs,
@@ -118,10 +122,7 @@ def _parts(
             shapes=pairs.shapes[own_links],
             constant=0.0,
         )
-        yield variables, Problem(part, problem.scale[own_factors], own_unary < np.inf, own_pairs)
-
-
-def _runs(values: np.ndarray, starts: Ints, sizes: Ints) -> tuple[Ints, np.ndarray]:
-    """Join some runs of an array, and return where each then starts."""
-    joined = running_total(sizes)
-    return joined, values[(starts - joined[:-1]).repeat(sizes) + np.arange(joined[-1])]
+        scale, alive = problem.scale[own_factors], own_unary < np.inf
+        order = None if order_ranks is None else order_ranks[variables].argsort()
+        hints = [ranks[variables].argsort() for ranks in hint_ranks]
+        yield variables, Problem(part, scale, alive, own_pairs, order, hints, problem.clustered)

@@ -1,5 +1,6 @@
 """Timing, peak memory and tables, shared by every suite."""
 
+import ctypes
 import math
 import os
 import time
@@ -41,6 +42,7 @@ class Row:
 
 def timed(work: Callable[[], Any], repeats: int = 5, patience: float = 2.0) -> Timing:
     """Return the best of ``repeats`` runs, or of fewer once ``patience`` seconds have gone."""
+    ctypes.CDLL(None).malloc_trim(0)  # or memory freed by earlier work would be reused unseen
     Path("/proc/self/clear_refs").write_text("5")  # Linux: restart the peak
     before = _status_megabytes("VmRSS")
     best, began = math.inf, time.perf_counter()

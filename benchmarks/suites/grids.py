@@ -30,26 +30,14 @@ class Query:
     name: str
     ours: Callable[..., Any]
     values: Callable[[Any], Any]  # of our result, in the form of quimb's
-    variants: tuple[dict[str, Any], ...]  # quimb's quickest options, the most reliable first
+    variants: tuple[dict[str, Any], ...]  # quimb's quickest options
     target: float
 
 
-# Its other ways to compress were slower, or missed 1e-6 at every bond. A separation leaves that
-# many rows to one exact contraction.
-LOG_Z = Query(
-    "log Z",
-    ttmrf.log_partition,
-    float,
-    ({"max_separation": 5}, {"max_separation": 7}, {"max_separation": 5, "method": "src"}),
-    20,
-)
-MARGINALS = Query(
-    "marginals",
-    ttmrf.marginals,
-    lambda result: result.to_array()[:, 1],
-    ({}, {"method": "src"}),
-    50,
-)
+# quimb's other ways to compress (direct, dm, zipup, sdc, src) are slower than its default, and
+# without canonising it misses by 0.1. A separation leaves that many rows to one exact contraction.
+LOG_Z = Query("log Z", ttmrf.log_partition, float, tuple({"max_separation": k} for k in (5, 7)), 20)
+MARGINALS = Query("marginals", ttmrf.marginals, lambda result: result.to_array()[:, 1], ({},), 50)
 
 
 class Match:
@@ -76,14 +64,13 @@ class Match:
 
     def cheapest(self) -> tuple[float, dict[str, Any]]:
         """Return quimb's least time within the tolerance, and the setting that gave it."""
-        bonds, found = BONDS[2:], []
+        found = []
         for variant in self.query.variants:
-            for bond in bonds:
+            for bond in BONDS[2:]:
                 setting = {"max_bond": bond, **variant}
                 seconds, error = self.theirs(1, **setting)
                 if error <= TOL:
                     found.append((min(seconds, self.theirs(2, **setting)[0]), setting))
-                    bonds = bonds if len(found) > 1 else bonds[bonds.index(bond) :]
                     break
         return min(found, key=lambda pair: pair[0])
 

@@ -21,6 +21,7 @@ import ttmrf
 from benchmarks.measure import corpus, print_table, timed
 from benchmarks.models import lattice_edges, spins
 from benchmarks.references import eliminated_log_z
+from ttmrf.tt import rounded_product
 
 OURS = ("auto", "tt", "sequential")
 THEIRS = {"JTREE": "JTREE", "BP": "BP", "MF": "MF", "TREEEP": "TreeEP", "TRWBP": "TRW-BP"}
@@ -47,6 +48,7 @@ class Trial:
     family: str
     parameters: dict[str, Any]
     outcomes: dict[str, Outcome | None]
+    bound: tuple[float, float] | None = None  # what ``papers_bound`` returns
 
 
 @dataclass(frozen=True)
@@ -83,7 +85,8 @@ def main(arguments: Sequence[str]) -> None:
     options.plots.mkdir(parents=True, exist_ok=True)
     for experiment in EXPERIMENTS:
         show_experiment(experiment, trials, options.plots / f"{experiment.name}.png")
-    show_error_figures(trials, options.plots / "error-bound.png")
+    show_papers_bound(trials, options.plots / "error-bound.png")
+    show_reported_errors(trials, options.plots / "reported-error.png")
     show_families(trials)
     print(f"The plots are in {options.plots}/.")
 
@@ -96,7 +99,10 @@ def stored_trials(folder: Path, time_limit: float) -> Iterator[Trial]:
             stored = entry["methods"][key]
             figures = map(stored.get, ("logZ_abs_error", "marginal_max_abs_error", "cpu_seconds"))
             outcomes[label] = Outcome(*figures) if stored["status"] == "ok" else None
-        yield Trial(entry["family"], entry["parameters"], outcomes)
+        parameters = entry["parameters"]
+        as_in_paper = (parameters["graph"], parameters["shape"]) == ("grid", [10, 10])
+        bound = papers_bound(model, exact["logZ"]) if as_in_paper else None
+        yield Trial(entry["family"], parameters, outcomes, bound)
 
 
 def drawn_ferromagnets(time_limit: float) -> Iterator[Trial]:
@@ -108,7 +114,9 @@ def drawn_ferromagnets(time_limit: float) -> Iterator[Trial]:
             model = spins(edges, np.full(len(edges), 1 / temperature), fields / temperature)
             log_z = eliminated_log_z(model, {})
             outcomes = {method: run(model, method, log_z, None, time_limit) for method in OURS}
-            yield Trial("ising-temperature", {"T": temperature}, outcomes)
+            yield Trial(
+                "ising-temperature", {"T": temperature}, outcomes, papers_bound(model, log_z)
+            )
 
 
 def run(
@@ -126,6 +134,13 @@ def run(
     return Outcome(abs(result.log_z - log_z), worst, timing.seconds, result.log_z_error)
 
 
+def papers_bound(model: ttmrf.Model, log_z: float) -> tuple[float, float]:
+    """Return the true error of the paper's product and its bound, as log10 of a share of Z."""
+    product = rounded_product(ttmrf.transfer_matrices(model), tol=TOL / model.n_variables)
+    error = abs(product.sign * math.exp(product.log_abs - log_z) - 1)
+    return math.log10(max(error, FLOOR)), (product.log_error_bound - log_z) / math.log(10)
+
+
 def median(trials: Sequence[Trial], method: str, measure: str) -> float | None:
     """Count a run without an answer as infinitely wrong and slow."""
     outcomes = [trial.outcomes[method] for trial in trials if method in trial.outcomes]
@@ -133,14 +148,19 @@ def median(trials: Sequence[Trial], method: str, measure: str) -> float | None:
     return float(statistics.median(values)) if values else None
 
 
-def show_experiment(experiment: Experiment, trials: Sequence[Trial], path: Path) -> None:
+def _grouped(trials: Sequence[Trial], experiment: Experiment) -> dict[float, list[Trial]]:
     groups: dict[float, list[Trial]] = {}
     for trial in trials:
         if trial.family in experiment.families:
             groups.setdefault(trial.parameters[experiment.parameter], []).append(trial)
+    return dict(sorted(groups.items()))
+
+
+def show_experiment(experiment: Experiment, trials: Sequence[Trial], path: Path) -> None:
+    groups = _grouped(trials, experiment)
     if not groups:
         return
-    xs, axis = sorted(groups), _AXES[experiment.parameter]
+    xs, axis = list(groups), _AXES[experiment.parameter]
     curves = {m: [median(groups[x], m, experiment.measure) for x in xs] for m in METHODS}
     curves = {method: curve for method, curve in curves.items() if None not in curve}
     title = f"Median error of {experiment.title}, 10x10"
@@ -154,18 +174,29 @@ def show_experiment(experiment: Experiment, trials: Sequence[Trial], path: Path)
     _save(axes, path)
 
 
-def show_error_figures(trials: Sequence[Trial], path: Path) -> None:
-    """The figure of "sequential" is the paper's bound; those of the others are estimates."""
+def show_papers_bound(trials: Sequence[Trial], path: Path) -> None:
+    groups = _grouped(trials, EXPERIMENTS[0])
+    medians = np.array([np.median([trial.bound for trial in g], axis=0) for g in groups.values()])
+    title, measure = "The paper's error bound, ferromagnets, 10x10", "log10 of |Z - estimate| / Z"
+    print(f"{title}; the median {measure}:\n")
+    print_table(["temperature", "true", "bound"], zip(groups, *medians.T, strict=True))
+    axes = _axes(title, "temperature", measure)
+    axes.plot(list(groups), medians, "o-", markersize=4, label=["true error", "bound"])
+    axes.set(xscale="log", yscale="linear")
+    _save(axes, path)
+
+
+def show_reported_errors(trials: Sequence[Trial], path: Path) -> None:
     axes, rows = _axes("Reported against true error of log Z", "true error", "reported error"), []
-    for method in OURS:
+    for method in ("auto", "tt"):
         outcomes = [outcome for trial in trials if (outcome := trial.outcomes[method])]
         true = np.maximum([outcome.log_z_error for outcome in outcomes], FLOOR)
         reported = np.array([outcome.reported for outcome in outcomes])
         axes.plot(true, reported, **_style(method) | {"linestyle": "none"})
-        counts = len(outcomes), np.isfinite(reported).sum(), (true <= reported).sum()
+        counts = len(outcomes), (true <= reported).sum()
         rows.append([method, *counts, np.median(true), np.median(reported)])
-    print("Reported against true error of log Z (for sequential, the paper's bound):\n")
-    print_table(["method", "answers", "finite", "covered", "median true", "median reported"], rows)
+    print("Reported against true error of log Z:\n")
+    print_table(["method", "answers", "covered", "median true", "median reported"], rows)
     axes.set_xscale("log")
     axes.axline((1e-9, 1e-9), (1e-8, 1e-8), color="black", linewidth=0.8, label="equal")
     _save(axes, path)

@@ -11,7 +11,7 @@ from benchmarks.measure import Row, print_rows, timed
 from benchmarks.models import spin_glass, spin_glass_arrays
 from benchmarks.references import eliminated_log_z, free_fermion_log_z
 
-SHAPES = ((5, 2), (10, 10), (32, 32), (100, 100), (1000, 100), (10_000, 100))
+SHAPES = ((5, 2), (10, 10), (32, 32), (320, 32), (3200, 32), (31_250, 32))
 N_SAMPLES = 10_000
 
 

@@ -92,6 +92,11 @@ def test_a_bad_k_is_refused(k):
         ttmrf.top_k(Model([2]), k=k)
 
 
+def test_a_path_is_not_a_model():
+    with pytest.raises(ttmrf.ModelError, match=r"ttmrf\.read"):
+        ttmrf.solve_map("model.h5")
+
+
 def test_limits_that_cannot_be_met_name_the_remedy():
     model = spin_glass(60, 60, 1.0, 1.0, seed=0)
     with pytest.raises(ttmrf.ResourceLimitError, match=r"2\^\d+ entries.*method='auto'"):

@@ -5,7 +5,6 @@ import sys
 import warnings
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -20,7 +19,7 @@ from ttmrf.inference.options import Options, QueryOptions
 from ttmrf.inference.prepare import Prepared
 from ttmrf.inference.sharing import shared_work
 from ttmrf.model.arrays import FactorArrays
-from ttmrf.model.model import Model
+from ttmrf.model.model import Model, check_model
 from ttmrf.model.variables import Variables
 
 Evidence = Mapping[Any, Any] | None
@@ -41,9 +40,7 @@ class Query:
     @classmethod
     def checked(cls, model: Model, evidence: Evidence, options: QueryOptions) -> "Query":
         """Raise ModelError if the model, the evidence or an option is not valid."""
-        if not isinstance(model, Model):
-            remedy = "; load a file with ttmrf.read" if isinstance(model, str | Path) else ""
-            raise ModelError(f"expected a ttmrf.Model, not {type(model).__name__}{remedy}")
+        check_model(model)
         checked = Options.checked(options, METHODS)
         return cls(model.names, model.arrays, model.names.observed(evidence), checked)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from functools import cached_property
+from os import PathLike
 from typing import Any, Self
 
 import numpy as np
@@ -211,6 +212,13 @@ class Model:
             f"<Model: {self.n_variables} variables of up to {states} states, "
             f"{self.n_factors} factors of order up to {order}>"
         )
+
+
+def check_model(model: object) -> None:
+    """Raise ModelError unless a query was given a model."""
+    if not isinstance(model, Model):
+        remedy = "; load a file with ttmrf.read" if isinstance(model, str | PathLike) else ""
+        raise ModelError(f"expected a ttmrf.Model, not {type(model).__name__}{remedy}")
 
 
 def check_factor(factor: int, n_factors: int) -> int:

@@ -16,7 +16,7 @@ from ttmrf.inference.map.ranking import RESOLUTION, Ranking
 from ttmrf.inference.map.refinement import Refinement
 from ttmrf.inference.map.results import MapResult, TopKResult
 from ttmrf.inference.options import Options, QueryOptions, raise_if_interrupted
-from ttmrf.model.model import Model
+from ttmrf.model.model import Model, check_model
 
 Result = TypeVar("Result")
 _BYTES_PER_LABEL = 24  # a listed labelling is held by the stage, the ranking and the result
@@ -87,6 +87,7 @@ def _query(
     present: Callable[[TopKResult], Result],
 ) -> Result:
     started = time.perf_counter()
+    check_model(model)
     options = Options.checked(given, tuple(METHODS))
     observed = model.names.observed(evidence)
     order = options.order_indices(model.names)

@@ -91,6 +91,7 @@ def test_2000_modes(weight):
     assert (a + a).round().ranks == (1,) * (n + 1)
     assert (a + a).round().log_sum() == pytest.approx(a.log_sum() + math.log(2), rel=1e-13)
     assert a.hadamard(a).log_norm() == pytest.approx(n * (2 * math.log(weight) + math.log(2) / 2))
+    assert TensorTrain(*(a * a).factored).log_sum() == pytest.approx(a.log_dot(a), rel=1e-13)
     assert a.sum() == (0.0 if weight < 1 else math.inf)
 
 

@@ -45,19 +45,21 @@ def check_window(cores, gates, dense, tol, max_rank, effort, centre_last, slack=
     result, log_scale, sign, dropped = algebra.multiply_and_round(
         cores, gates, tol, max_rank, effort, centre_last, Budget()
     )
+    # The two accuracies that lowrank.pxd promises.
+    skew, noise = (1e-4, 1e-13 + tol / 100) if effort == Effort.ITERATED else (1e-11, 1e-13)
     found = sign * (contract(result) if result else np.ones(1))
-    assert np.linalg.norm(found) == pytest.approx(float(dense.any() or bool(result)), abs=1e-11)
+    assert np.linalg.norm(found) == pytest.approx(float(dense.any() or bool(result)), abs=skew)
     if not dense.any():
         assert log_scale == -np.inf
         return
     error = distance(found * np.exp(log_scale), dense)
-    assert error / slack - 1e-13 <= dropped <= error * slack + 1e-13
+    assert error / slack - noise <= dropped <= error * slack + noise
     if max_rank == 1000:
         assert error <= tol * len(gates) ** 0.5 + 1e-13
     for core in result[:-1] if centre_last else [core.T for core in result[1:]]:
         basis = core.reshape(-1, core.shape[2])
         assert len(basis.T) <= max_rank
-        np.testing.assert_allclose(basis.T @ basis, np.eye(len(basis.T)), atol=1e-11)
+        np.testing.assert_allclose(basis.T @ basis, np.eye(len(basis.T)), atol=skew)
 
 
 @pytest.mark.parametrize("effort", Effort)

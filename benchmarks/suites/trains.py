@@ -34,7 +34,9 @@ def random_cores(rng: np.random.Generator, size: tuple[int, int, int], decades: 
         turn = np.linalg.qr(rng.normal(size=(ranks[k + 1],) * 2))[0]
         cores.append(core @ turn)
     # Entries of about 1, since the peers keep no scale.
-    return TensorTrain(cores, n_modes * math.log(n_states) / 2 - TensorTrain(cores).log_norm()).cores
+    return TensorTrain(
+        cores, n_modes * math.log(n_states) / 2 - TensorTrain(cores).log_norm()
+    ).cores
 
 
 def _peer_roundings(
@@ -138,8 +140,9 @@ def product_row(seed: int, side: int) -> Row:
     model = spin_glass(side, side, 1.0, 1.0, seed)
     matrices = ttmrf.transfer_matrices(model)
     cores = [_cores_that_matter(matrix) for matrix in matrices]
-    own, peer = timed(lambda: rounded_product(matrices, TOL)), timed(
-        lambda: _product_on_teneva(cores, TOL), 3
+    own, peer = (
+        timed(lambda: rounded_product(matrices, TOL)),
+        timed(lambda: _product_on_teneva(cores, TOL), 3),
     )
     exact = rounded_product(matrices, 1e-13).log_abs
     peer_error = abs(peer.value + sum(matrix.log_scale for matrix in matrices) - exact)
@@ -176,7 +179,11 @@ def operation_rows(rng: np.random.Generator) -> Iterator[Row]:
         (f"1000 entries {size}", lambda: x.entries(indices), lambda: teneva.get_many(a, indices)),
         (f"dot {size} with rank 2", lambda: x.dot(z), lambda: teneva.mul_scalar(a, small)),
         (f"norm {size}", x.norm, lambda: np.linalg.norm(teneva.orthogonalize(a)[-1])),
-        ("TT-SVD of 4^9", lambda: TensorTrain.from_dense(dense, TOL), lambda: teneva.svd(dense, TOL)),
+        (
+            "TT-SVD of 4^9",
+            lambda: TensorTrain.from_dense(dense, TOL),
+            lambda: teneva.svd(dense, TOL),
+        ),
         ("cross on 8^20", lambda: TensorTrain.from_function(f, shape), cross),
     ]:
         own, peer = timed(run, 5, 0.5), timed(peer_run, 5, 0.5)
@@ -200,13 +207,19 @@ def window_rates(seed: int) -> Iterator[tuple[int, float, float, float]]:
     gemm_rate = 2 * 512**3 / timed(lambda: square @ square).seconds
     summed = np.zeros((2, 2, 2))
     summed[0, :, 0], summed[1, :, 1] = (1, 0.3), (0.3, 1)
-    gates = [(np.eye(2)[None], False, True), (summed, True, False), (rng.random((2, 2, 1)), True, True)]
+    gates = [
+        (np.eye(2)[None], False, True),
+        (summed, True, False),
+        (rng.random((2, 2, 1)), True, True),
+    ]
     for rank in (16, 32, 64, 128):
         weights = np.logspace(0, -2.5, rank)
         cores = [rng.normal(size=(rank, 2, rank)) * weights * weights[:, None, None] for _ in "ab"]
         arguments = (cores, gates, 1e-9, rank, Effort.QUICKEST, True, Budget())
-        seconds = timed(lambda arguments=arguments: algebra.multiply_and_round(*arguments), 50).seconds
-        rate = (8 + 40 / 3) * rank**3 / seconds
+        seconds = timed(
+            lambda arguments=arguments: algebra.multiply_and_round(*arguments), 50
+        ).seconds
+        rate = (8 + 38 / 3) * rank**3 / seconds
         yield rank, 1e6 * seconds, rate / 1e9, rate / gemm_rate
 
 

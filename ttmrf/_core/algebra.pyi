@@ -10,6 +10,7 @@ def multiply_and_round(
     effort: int,
     centre_last: bool,
     budget: Budget,
+    as_views: bool = False,
 ) -> tuple[list[Floats], float, int, float]: ...
 def move_centre(cores: list[Floats], start: int, stop: int, budget: Budget) -> None: ...
 def split_matrix(

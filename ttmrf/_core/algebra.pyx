@@ -18,6 +18,7 @@ from ttmrf._core.window cimport Truncation, round_window, shift_centre
 from ttmrf.errors import ResourceLimitError
 
 cdef object empty = np.empty
+cdef str FLOAT = np.dtype(np.float64).str
 
 
 cdef Core core_of(array) except *:
@@ -49,7 +50,7 @@ cdef class Workspace:
 
     def __cinit__(self, Budget budget not None):
         self.budget = budget
-        open_arena(&self.keep, budget.memory // 4)  # results are held twice while they are copied
+        open_arena(&self.keep, budget.memory // 3)  # a result may be held twice, as it is copied
         open_arena(&self.scratch, budget.memory // 2)
 
     def __dealloc__(self):
@@ -80,6 +81,30 @@ cdef class Workspace:
         return cores
 
 
+cdef class Kept:
+    """A core in a workspace, which lives for as long as NumPy holds a view of it."""
+
+    cdef Workspace work
+    cdef Core core
+
+    @property
+    def __array_interface__(self):
+        shape = (self.core.left, self.core.states, self.core.right)
+        return {"version": 3, "shape": shape, "typestr": FLOAT, "data": (<size_t>self.core.data, 0)}
+
+
+cdef list views_of(Workspace work, const Core* cores, int n):
+    cdef Kept kept
+    cdef int i
+    arrays = []
+    for i in range(n):
+        kept = Kept()
+        kept.work, kept.core = work, cores[i]
+        arrays.append(np.asarray(kept))
+    close_arena(&work.scratch)
+    return arrays
+
+
 cdef int widest_bond(const Core* cores, Py_ssize_t n) noexcept nogil:
     cdef int widest = 1
     cdef Py_ssize_t i
@@ -96,11 +121,12 @@ def rescale(core):
 
 
 def multiply_and_round(list cores, list gates, double tol, int max_rank, int effort,
-                       bint centre_last, Budget budget):
+                       bint centre_last, Budget budget, bint as_views=False):
     """Return (cores, log scale, sign, relative norm dropped); see window.pxd.
 
     A gate is (array, reads, writes), or (bond, True, True) for the identity.
-    Raises TimeoutError if the budget's time runs out.
+    With ``as_views`` large cores are not copied, and share one allocation: fresh pages can cost
+    more than the arithmetic. Raises TimeoutError if the budget's time runs out.
     """
     cdef Workspace work = Workspace(budget)
     cdef int n_gates = len(gates), n_read = 0, n_written = 0, status, i
@@ -125,7 +151,10 @@ def multiply_and_round(list cores, list gates, double tol, int max_rank, int eff
         status = round_window(inputs, factors, n_gates, centre_last, &truncation, <Effort>effort,
                               budget, result, &work.keep, &work.scratch)
     work.check(status)
-    arrays = [array_of(result[i]) for i in range(n_written)]
+    if as_views and work.keep.held > 1 << 21:
+        arrays = views_of(work, result, n_written)
+    else:
+        arrays = [array_of(result[i]) for i in range(n_written)]
     return arrays, truncation.log_scale, truncation.sign, truncation.dropped
 
 

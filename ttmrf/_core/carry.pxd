@@ -43,8 +43,8 @@ cdef inline Py_ssize_t height(const Carry* carry) noexcept nogil:
 cdef int push(Carry* carry, const Core* core, const Gate* gate, bint rightwards,
               Arena* scratch) noexcept nogil
 
-# Replace a carry by one in `target` that has the same Gram matrix and is at most square. The squared
-# norm of any combination of its rows keeps a relative accuracy of about `accuracy`.
+# Replace a carry by one in `target` that has the same Gram matrix and is at most square. The
+# squared norm of any combination of its rows keeps a relative accuracy of about `accuracy`.
 cdef int compress(Carry* carry, double accuracy, double* target, Arena* scratch) noexcept nogil
 
 # Replace a carry by `width` random combinations of its columns, in `target`.

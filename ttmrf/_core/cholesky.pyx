@@ -14,6 +14,8 @@ from ttmrf._core.tiles cimport across, combine_rows, padded
 
 # What is left of a row is rounding error once its squared norm has fallen this far.
 cdef double NOISE = 1e-28
+# A row may be a pivot while it has kept this share of what the best one has.
+cdef double SOUND = 0.1
 
 
 cdef struct Stage:
@@ -51,19 +53,28 @@ cdef inline void exchange(Stage* stage, Root* root, int i, int j) noexcept nogil
     root.order[i], root.order[j] = root.order[j], root.order[i]
 
 
-cdef inline int next_pivot(const Stage* stage, int rank, int n) noexcept nogil:
-    cdef int best = rank, i
-    cdef double top = 0, merit, in_turn = stage.norms[rank] * stage.scales[rank]
-    if not stage.stop.largest_first and in_turn > 0.02:
-        return rank
-    for i in range(rank, n):
-        merit = stage.norms[i] * stage.scales[i]
-        if stage.stop.largest_first and merit > 0:
-            merit = stage.norms[i]
-        best = i if merit > top else best
-        top = max(top, merit)
-    # Rows taken in turn give a triangular factor, which halves the cost of products with it.
-    return rank if not stage.stop.largest_first and in_turn > 0.02 * top else best
+cdef inline int largest_row(const Stage* stage, const Root* root) noexcept nogil:
+    cdef int best = root.rank, i
+    cdef double top = 0, norm
+    for i in range(root.rank, root.n):
+        norm = stage.norms[i] if stage.scales[i] > 0 else 0
+        best = i if norm > top else best
+        top = max(top, norm)
+    return best
+
+
+cdef inline int earliest_sound_row(const Stage* stage, const Root* root) noexcept nogil:
+    """Rows taken in turn give a triangular factor, which halves the cost of products with it."""
+    cdef int best = root.rank, earliest = root.n, i
+    cdef double top = 0
+    if root.order[best] == best and stage.norms[best] * stage.scales[best] > SOUND:
+        return best
+    for i in range(root.rank, root.n):
+        top = max(top, stage.norms[i] * stage.scales[i])
+    for i in range(root.rank, root.n):
+        if root.order[i] < earliest and stage.norms[i] * stage.scales[i] > SOUND * top:
+            best, earliest = i, root.order[i]
+    return best
 
 
 cdef inline double extend_inverse(const Stage* stage, Root* root) noexcept nogil:
@@ -127,7 +138,10 @@ cdef vectorised take_pivots(Stage* stage, Root* root) noexcept nogil:
     root.left, stage.finished = total, True
     while root.rank < stage.stop.max_rank and (root.left > allowed or root.rank == 0
                                                or stage.stop.tol == 0):
-        pivot = next_pivot(stage, root.rank, root.n)
+        if stage.stop.largest_first:
+            pivot = largest_row(stage, root)
+        else:
+            pivot = earliest_sound_row(stage, root)
         if pivot != root.rank:
             exchange(stage, root, root.rank, pivot)
         if (stage.norms[root.rank] * stage.scales[root.rank] <= stage.stop.cancelled

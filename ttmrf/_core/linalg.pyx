@@ -38,6 +38,21 @@ cdef inline void column_panel(int n_quads, Py_ssize_t last, int m, int k, double
         tile(1, n_quads, last, k, alpha, a, row_step, column_step, b, ldb, accumulate, c, ldc)
 
 
+cdef inline int panel_width(int n) noexcept nogil:
+    """How many of n columns to take next, so that never fewer than five are left."""
+    return n if n <= 12 else 8 if n <= 16 else 12
+
+
+cdef inline void ragged_panel(int n, int m, int k, double alpha, const double* a,
+                              Py_ssize_t row_step, Py_ssize_t column_step, const double* b,
+                              Py_ssize_t ldb, bint accumulate, double* c,
+                              Py_ssize_t ldc) noexcept nogil:
+    if n > 8:
+        column_panel(3, n - 4, m, k, alpha, a, row_step, column_step, b, ldb, accumulate, c, ldc)
+    else:
+        column_panel(2, n - 4, m, k, alpha, a, row_step, column_step, b, ldb, accumulate, c, ldc)
+
+
 cdef inline void narrow_panel(int n, int m, int k, double alpha, const double* a,
                               Py_ssize_t row_step, Py_ssize_t column_step, const double* b,
                               Py_ssize_t ldb, bint accumulate, double* c,
@@ -72,13 +87,8 @@ cdef vectorised multiply_in_tiles(int m, int n, int k, double alpha, const doubl
         column_panel(1, 0, m, k, alpha, a, row_step, column_step, b, ldb, accumulate, c, ldc)
     else:
         while n > 0:
-            width = n if n <= 12 else 8 if n <= 16 else 12  # never leaves fewer than 5 columns
-            if width > 8:
-                column_panel(3, width - 4, m, k, alpha, a, row_step, column_step, b, ldb,
-                             accumulate, c, ldc)
-            else:
-                column_panel(2, width - 4, m, k, alpha, a, row_step, column_step, b, ldb,
-                             accumulate, c, ldc)
+            width = panel_width(n)
+            ragged_panel(width, m, k, alpha, a, row_step, column_step, b, ldb, accumulate, c, ldc)
             b, c, n = b + width, c + width, n - width
 
 
@@ -105,23 +115,24 @@ cdef vectorised multiply_trimmed(int m, int n, int k, double alpha, const double
                                  Py_ssize_t row_step, Py_ssize_t column_step, const double* b,
                                  Py_ssize_t ldb, bint accumulate, double* c,
                                  Py_ssize_t ldc) noexcept nogil:
-    """Skip the zeros of triangular and block-diagonal operands, twelve columns at a time."""
+    """Skip the zeros of triangular and block-diagonal operands. n is at least 24."""
     cdef double panel[12 * LONGEST_TRIMMED]
     cdef int spans[LONGEST_TRIMMED]
     cdef int span[2]
-    cdef int i, low, high
+    cdef int i, low, high, width
     for i in range(0, m, 4):
         trim(a + i * row_step, min(4, m - i), row_step, k, column_step, spans + i // 2)
-    while n >= 12:
-        trim(b, 12, 1, k, ldb, span)
+    while n > 0:
+        width = panel_width(n)
+        trim(b, width, 1, k, ldb, span)
         for i in range(span[0], span[1]):
-            copy_row(12, 1, b + i * ldb, False, panel + 12 * i)
+            copy_row(width, 1, b + i * ldb, False, panel + 12 * i)
         for i in range(0, m, 4):
             low, high = max(span[0], spans[i // 2]), min(span[1], spans[i // 2 + 1])
-            column_panel(3, 8, min(4, m - i), high - low, alpha,
+            ragged_panel(width, min(4, m - i), high - low, alpha,
                          a + i * row_step + low * column_step, row_step, column_step,
                          panel + 12 * low, 12, accumulate, c + i * ldc, ldc)
-        b, c, n = b + 12, c + 12, n - 12
+        b, c, n = b + width, c + width, n - width
 
 
 cdef inline void dot_strip(int n_rows, int n, int k, const double* a, Py_ssize_t lda,
@@ -164,13 +175,9 @@ cdef void blas_gemm(bint transpose_a, bint transpose_b, int m, int n, int k, dou
 cdef void multiply(int m, int n, int k, double alpha, const double* a, Py_ssize_t row_step,
                    Py_ssize_t column_step, const double* b, Py_ssize_t ldb, bint accumulate,
                    double* c, Py_ssize_t ldc) noexcept nogil:
-    cdef int whole
     if (16 <= m <= LONGEST_TRIMMED and 32 <= k <= LONGEST_TRIMMED and n >= 24
             and (b[n - 1] == 0 or a[(k - 1) * column_step] == 0 or a[(m - 1) * row_step] == 0)):
-        whole = n - n % 12
-        multiply_trimmed(m, whole, k, alpha, a, row_step, column_step, b, ldb, accumulate, c, ldc)
-        multiply_in_tiles(m, n - whole, k, alpha, a, row_step, column_step, b + whole, ldb,
-                          accumulate, c + whole, ldc)
+        multiply_trimmed(m, n, k, alpha, a, row_step, column_step, b, ldb, accumulate, c, ldc)
     elif <Py_ssize_t>n * k <= SMALL_OPERAND or m <= 4:
         multiply_in_tiles(m, n, k, alpha, a, row_step, column_step, b, ldb, accumulate, c, ldc)
     elif column_step == 1 and row_step >= k:

@@ -4,6 +4,8 @@ from ttmrf._core.arena cimport Arena
 from ttmrf._core.pivoting cimport Split
 
 
+# Bases are orthonormal to about 1e-12, except that ITERATED trades digits for time: its weakest
+# directions are orthonormal to 1e-4, and its rounding errors may reach a hundredth of `tol`.
 cdef enum Effort:
     QUICKEST  # pivoted QR, or one subspace iteration where that is no slower
     ITERATED  # two subspace iterations: within a few per cent of the least error

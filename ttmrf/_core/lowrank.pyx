@@ -19,10 +19,9 @@ cdef inline double precision(Cut cut) noexcept nogil:
 
 
 cdef inline Stop whole_factor(Cut cut) noexcept nogil:
-    """Stages as long as the precision allows: rounding errors grow with their condition number."""
-    cdef double least = 1e-14 / precision(cut)
-    return Stop(False, 1e-4 if cut.effort == QUICKEST else min(1e-4, max(1e-11, least * least)), 0,
-                INT_MAX)
+    """Longer stages are quicker, but rounding errors grow with their condition number."""
+    cdef double least = 1e-14 / precision(cut) if cut.effort == ITERATED else 1
+    return Stop(False, min(1e-4, max(1e-11, least * least)), 0, INT_MAX)
 
 
 cdef int choose_rank(const double* energies, int n, double left, double allowed,
@@ -92,29 +91,23 @@ cdef int split_by_svd(int m, int n, const double* a, Py_ssize_t lda, Cut cut, Sp
     return weigh(m, n, a, lda, total, result, scratch)
 
 
-cdef double* orthonormalise(int n, int length, double* rows, bint largest_first, Root* root,
-                            Arena* scratch) noexcept nogil:
-    """Return root.rank orthonormal rows that span the given ones, or NULL."""
-    cdef double* basis = take(scratch, <Py_ssize_t>n * length)
-    if basis == NULL or factor_rows(n, length, rows, length, Stop(largest_first, 1e-6, 0, n), root,
-                                    scratch):
-        return NULL
-    multiply(root.rank, length, root.rank, 1, root.inverse, root.step, 1, rows, length, False,
-             basis, length)
-    return basis
-
-
 cdef double* rotate(const Root* rows, Root* weights, Arena* scratch) noexcept nogil:
     """One subspace iteration on a matrix whose rows were factored, largest first.
 
     Returns a basis of its columns, strongest first, or NULL. `weights.factor` is the matrix in
     that basis, but for a rotation of its rows.
     """
-    cdef double* columns = take(scratch, <Py_ssize_t>rows.rank * rows.n)
-    if columns == NULL:
+    cdef int k = rows.rank, m = rows.n
+    cdef double* basis = take(scratch, 2 * <Py_ssize_t>k * m)
+    if basis == NULL:
         return NULL
-    write_factor(rows, columns, rows.n, 1)
-    return orthonormalise(rows.rank, rows.n, columns, True, weights, scratch)
+    cdef double* columns = basis + <Py_ssize_t>k * m
+    write_factor(rows, columns, m, 1)
+    if factor_rows(k, m, columns, m, Stop(True, 1e-4, 0, k), weights, scratch):
+        return NULL
+    multiply(weights.rank, m, weights.rank, 1, weights.inverse, weights.step, 1, columns, m, False,
+             basis, m)
+    return basis
 
 
 cdef double* rotate_again(int m, const double* basis, Root* weights, Arena* scratch) noexcept nogil:
@@ -159,10 +152,9 @@ cdef int find_basis(const Root* rows, Cut cut, Split* result, Arena* scratch) no
         return -1
     for i in range(weights.rank):
         energies[i] = sum_of_squares(weights.factor + i * weights.step, weights.n)
-    i = choose_rank(energies, weights.rank, rows.left, allowed, cut.max_rank)
-    result.basis = orthonormalise(i, m, basis, False, &weights, scratch)  # now to the last digit
-    result.rank = weights.rank
-    return -1 if result.basis == NULL else 0
+    result.basis = basis
+    result.rank = choose_rank(energies, weights.rank, rows.left, allowed, cut.max_rank)
+    return 0
 
 
 cdef int split_by_iteration(int m, int n, const double* a, Py_ssize_t lda, Cut cut, Split* result,

@@ -29,7 +29,9 @@ def minimise_energy_train(
         for factor in graph_factors(graph, list(range(graph.n_variables)))
     ]
     worst = sum(np.max(f.energies, where=f.energies < np.inf, initial=0.0) for f in factors)
-    shape, rightwards, leftwards = tuple(graph.n_states.tolist()), [], []
+    shape = tuple(graph.n_states.tolist())
+    rightwards: list[csr_array] = []
+    leftwards: list[csr_array] = []
     room, per_prefix = budget.memory, 0
     for core in sparse_cores(shape, factors, 2 * worst + 1):
         room -= _BYTES_PER_ENTRY * len(core.values)

@@ -73,7 +73,8 @@ def sparse_cores(
     """Yield the cores of the sum of the factors, with ``forbidden`` in place of +inf."""
     if not factors:
         factors = [FactorTrain.of([0], np.zeros(n_states[0]))]
-    tables, opening, last_use = defaultdict(list), defaultdict(list), {}
+    tables, opening = defaultdict(list), defaultdict(list)
+    last_use: dict[tuple[int, ...], int] = {}
     for factor in factors:
         tables[factor.steps[factor.middle]].append(factor)
         for length in range(factor.middle + 1):

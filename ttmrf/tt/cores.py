@@ -8,6 +8,7 @@ import numpy as np
 from ttmrf._blas import serial_blas
 from ttmrf._core import algebra
 from ttmrf._typing import Floats
+from ttmrf.errors import ModelError
 from ttmrf.tt.checks import check_accuracy, check_room, default_budget
 
 Gate = tuple[Floats | int, bool, bool]  # (entries or an identity's bond, reads, writes)
@@ -46,7 +47,10 @@ def log_abs(value: float) -> float:
 
 def spread_scale(cores: list[Floats], log_scale: float) -> list[Floats]:
     """Return copies of the cores that share the scale evenly."""
-    return [core * scalar_times_exp(1.0, log_scale / len(cores)) for core in cores]
+    share = log_scale / len(cores)
+    if 660 < abs(share) < math.inf:
+        raise ModelError(f"each core's share of the scale, exp({share:.0f}), is beyond a float")
+    return [core * math.exp(share) for core in cores]
 
 
 def rescale(cores: list[Floats]) -> float:
@@ -64,10 +68,11 @@ def round_product(
 ) -> tuple[list[Floats], float]:
     """Return the cores and log scale of a train times an operator, rounded."""
     limit = check_accuracy(tol, max_rank)
+    tol = bond_tolerance(tol, n_modes)
     effort = Effort.OPTIMAL if n_modes <= _SHORT_TRAIN else Effort.ITERATED
     with serial_blas:
         rounded, log_scale, _, _ = algebra.multiply_and_round(
-            cores, gates, bond_tolerance(tol, n_modes), limit, effort, False, default_budget()
+            cores, gates, tol, limit, effort, False, default_budget(), as_views=True
         )
     return rounded, log_scale
 
@@ -107,7 +112,9 @@ def contract(cores: list[Floats], log_scale: float) -> Floats:
 
 
 def hadamard(first: list[Floats], second: list[Floats]) -> list[Floats]:
-    pairs = list(zip(first, second, strict=True))
+    # The wider bond goes innermost, where NumPy's loops are fast.
+    narrow, wide = sorted((first, second), key=lambda cores: sum(map(len, cores)))
+    pairs = list(zip(narrow, wide, strict=True))
     size = sum(a.size * b.size // a.shape[1] for a, b in pairs)
     check_room(size, "the exact product", "use a.hadamard(b), which rounds as it multiplies")
     return [

@@ -31,7 +31,7 @@ _MAX_SWEEPS = 40
 _N_CHECKS = 1024
 _N_WORST = 4
 _SMALL_TENSOR = 4096  # entries; so few are simply all evaluated
-_INDICES_AT_ONCE = 2**21
+_INDICES_AT_ONCE = 2**18
 _NOISE = 2e-15  # ranks must not grow to fit the function's own rounding errors
 
 
@@ -42,7 +42,7 @@ class _Function:
         self.f, self.shape, self.mirrored = f, shape, False
 
     def __call__(self, indices: Ints) -> Floats:
-        values = np.asarray(self.f(indices.copy()))
+        values = np.asarray(self.f(indices))
         if values.shape != (len(indices),) or values.dtype.kind not in "biuf":
             raise ModelError(
                 f"the function must return one real number for each of {len(indices)} rows of "
@@ -59,13 +59,16 @@ class _Function:
         check_room(4 * len(prefixes) * len(suffixes), "a sample", "set max_rank")
         values = np.empty((len(prefixes), len(suffixes)))
         n_modes, split = len(self.shape), prefixes.shape[1]
+        front, back = slice(split), slice(split, None)
+        if self.mirrored:
+            prefixes, suffixes = prefixes[:, ::-1].copy(), suffixes[:, ::-1].copy()
+            front, back = slice(n_modes - split, None), slice(n_modes - split)
         step = max(1, _INDICES_AT_ONCE // (n_modes * len(suffixes)))
         for start in range(0, len(prefixes), step):
             part = prefixes[start : start + step]
             indices = np.empty((len(part), len(suffixes), n_modes), np.int64)
-            ordered = indices[:, :, ::-1] if self.mirrored else indices
-            ordered[:, :, :split], ordered[:, :, split:] = part[:, None], suffixes
-            values[start : start + step].flat = self(indices.reshape(-1, n_modes))
+            indices[:, :, front], indices[:, :, back] = part[:, None], suffixes
+            values[start : start + step] = self(indices.reshape(-1, n_modes)).reshape(len(part), -1)
         return values
 
 
@@ -114,7 +117,7 @@ def _from_every_entry(
     indices = np.column_stack(
         np.unravel_index(np.arange(math.prod(function.shape)), function.shape)
     )
-    values = function(indices)
+    values = function(indices.copy())
     train = kind.from_dense(values.reshape(function.shape), tol, max_rank)
     return train, _relative(train.entries(indices) - values, values, 0.0)
 
@@ -133,21 +136,17 @@ def _from_sweeps(
     cutoff = max(bond_tolerance(tol, len(shape)) / 30, _NOISE)
     kept = [np.empty((0, len(shape) - 1 - mode), np.int64) for mode in range(len(shape))]
     points = _random_indices(shape, rng)
-    worst = points[np.argsort(-np.abs(function(points)))[:_N_WORST]]
+    worst = points[np.argsort(-np.abs(function(points.copy())))[:_N_WORST]]
     previous, best, least, n_stalls = None, None, math.inf, 0
     for _ in range(_MAX_SWEEPS):
         cores, kept = _sweep(function, kept, worst, cutoff, max_rank, rng)
         train = kind([core.T for core in cores[::-1]] if function.mirrored else cores)
         function.mirrored = not function.mirrored
-        points = _random_indices(shape, rng)
-        values = function(points)
-        misfit, log_norm = train.entries(points) - values, train.log_norm()
-        worst = points[np.argsort(-np.abs(misfit))[:_N_WORST]]
-        typical = scalar_times_exp(1.0, log_norm - 0.5 * float(np.log(shape).sum()))
-        error = _relative(misfit, values, typical)
+        log_norm = train.log_norm()
+        error, worst = _check(function, train, log_norm, rng)
         if previous is not None:
             error = max(error, _change(previous, train, log_norm))
-            growing = previous.max_rank < train.max_rank or sum(previous.ranks) < sum(train.ranks)
+            growing = 1.02 * sum(previous.ranks) < sum(train.ranks)
             n_stalls = 0 if error < least / 2 else n_stalls + (not growing)
             if best is None or error < least or growing:
                 best, least = train, error
@@ -155,7 +154,22 @@ def _from_sweeps(
                 break
         previous = train
     assert best is not None
-    return best.round(target), least + min(target, tol / 2) if least > target else least
+    return best.round(target), least
+
+
+def _check(
+    function: _Function, train: "TensorTrain", log_norm: float, rng: np.random.Generator
+) -> tuple[float, Ints]:
+    """Return the relative error that fresh entries show, and those of them fitted worst."""
+    points = _random_indices(function.shape, rng)
+    values = function(points.copy())  # the function may write to its argument
+    misfit = train.entries(points) - values
+    typical = scalar_times_exp(1.0, log_norm - 0.5 * float(np.log(function.shape).sum()))
+    # The uniform rows estimate the error, and any one row bounds it from below.
+    error = _relative(misfit[1::2], values[1::2], typical)
+    size = max(scalar_times_exp(1.0, log_norm), np.abs(values).max())
+    worst = points[np.argsort(-np.abs(misfit))[: _N_WORST + train.max_rank // 2]]
+    return max(error, np.abs(misfit).max() / size) if size else 0.0, worst
 
 
 def _change(before: "TensorTrain", after: "TensorTrain", log_norm: float) -> float:
@@ -216,7 +230,7 @@ def _interpolating_rows(basis: Floats) -> tuple[Ints, Floats]:
     from scipy.linalg import qr
 
     chosen = qr(basis, mode="r", pivoting=True, check_finite=False)[1][: len(basis)]
-    coefficients = np.linalg.solve(basis[:, chosen], basis).T
+    coefficients = np.linalg.solve(basis[:, chosen], basis).T.astype(np.float64, copy=False)
     for _ in range(len(basis)):  # each swap multiplies the volume by the coefficient
         row, column = divmod(int(np.abs(coefficients).argmax()), len(basis))
         if abs(coefficients[row, column]) < 1.05:

@@ -56,7 +56,7 @@ class RowVector:
         if start < stop and nearest != self.centre:
             algebra.move_centre(cores, self.centre, nearest, budget)
         gates, written = _gates(matrix, self.modes[start:stop])
-        effort = Effort.ITERATED if self.max_rank >= max_rank else Effort.QUICKEST
+        effort = Effort.OPTIMAL if self.max_rank >= max_rank else Effort.QUICKEST
         cores[start:stop], log_growth, sign, dropped = algebra.multiply_and_round(
             cores[start:stop],
             gates,

@@ -79,6 +79,11 @@ class TensorTrain:
         return arithmetic.spread_scale(self._cores, self._log_scale)
 
     @property
+    def factored(self) -> tuple[list[Floats], float]:
+        """Copies of the cores and, apart from them, the log scale, as the constructor takes."""
+        return [core.copy() for core in self._cores], self._log_scale
+
+    @property
     def shape(self) -> Shape:
         return tuple([core.shape[1] for core in self._cores])
 

@@ -40,7 +40,12 @@ class Row:
         return "met" if self.ratio >= self.target else "**missed**"
 
 
-def timed(work: Callable[[], Any], repeats: int = 5, patience: float = 2.0) -> Timing:
+def timed(
+    work: Callable[[], Any],
+    repeats: int = 5,
+    patience: float = 2.0,
+    clock: Callable[[], float] = time.perf_counter,
+) -> Timing:
     """Return the best of ``repeats`` runs, or of fewer once ``patience`` seconds have gone."""
     ctypes.CDLL(None).malloc_trim(0)  # or memory freed by earlier work would be reused unseen
     Path("/proc/self/clear_refs").write_text("5")  # Linux: restart the peak
@@ -48,9 +53,9 @@ def timed(work: Callable[[], Any], repeats: int = 5, patience: float = 2.0) -> T
     best, began = math.inf, time.perf_counter()
     for _ in range(repeats):
         value = None
-        start = time.perf_counter()
+        start = clock()
         value = work()
-        best = min(best, time.perf_counter() - start)
+        best = min(best, clock() - start)
         if time.perf_counter() - began > patience:
             break
     return Timing(value, best, _status_megabytes("VmHWM") - before)

@@ -3,10 +3,12 @@
 Couplings and fields are uniform in [-1, 1]. Both libraries get one thread and a ready model.
 ttmrf has its default options; quimb is told the answer, and gets the cheapest of its settings that
 comes within 1e-6. The answer is quimb's at a high bond, or free fermions where there is no field.
+Their times are processor times, since a busy machine would slow the longer runs more.
 """
 
 import argparse
 import math
+import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -55,11 +57,13 @@ class Match:
         return float(np.abs(values - self.truth).max())
 
     def ours(self, **options: Any) -> tuple[Timing, float]:
-        timing = timed(partial(self.query.ours, self.model, threads=1, **options), 20)
+        timing = timed(
+            partial(self.query.ours, self.model, threads=1, **options), 20, clock=time.process_time
+        )
         return timing, self.error(self.query.values(timing.value))
 
     def theirs(self, repeats: int, **setting: Any) -> tuple[float, float]:
-        timing = timed(partial(self.quimb, **setting), repeats, math.inf)
+        timing = timed(partial(self.quimb, **setting), repeats, math.inf, time.process_time)
         return timing.seconds, self.error(timing.value)
 
     def cheapest(self) -> tuple[float, dict[str, Any]]:
@@ -128,12 +132,16 @@ def plot(path: Path, seed: int, side: int = 32) -> None:
         match = Match(query, side, seed)
         runs = {digits: match.ours(tol=10.0**-digits) for digits in range(1, 10)}
         ours = {digits: (timing.seconds, error) for digits, (timing, error) in runs.items()}
-        setting = match.cheapest()[1]
-        theirs = [match.theirs(3, **setting | {"max_bond": bond}) for bond in BONDS[:-1]]
+        setting = query.variants[0]
+        theirs = [match.theirs(2, max_bond=bond, **setting) for bond in BONDS[:-1]]
         axes.loglog(*zip(*ours.values(), strict=True), "o-", label="ttmrf, tol 0.1 to 1e-9")
         axes.loglog(*zip(*theirs, strict=True), "s-", label="quimb, bond 2 to 12")
-        axes.plot(*ours[6], "o", color="black", fillstyle="none", markersize=13, label="default")
-        axes.set(title=f"{query.name}, {side}x{side} spin glass", xlabel="seconds, one thread")
+        axes.plot(
+            *ours[6], "o", color="black", fillstyle="none", markersize=13, label="ttmrf, default"
+        )
+        axes.set(
+            title=f"{query.name}, {side}x{side} spin glass", xlabel="processor seconds, one thread"
+        )
         axes.grid(alpha=0.3)
     panels[0].set_ylabel("largest absolute error")
     panels[0].legend(loc="upper center")

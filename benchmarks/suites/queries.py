@@ -2,14 +2,16 @@
 
 import argparse
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 import ttmrf
-from benchmarks.measure import Row, print_rows, timed
+from benchmarks.measure import Row, corpus, print_rows, timed
 from benchmarks.models import spin_glass, spin_glass_arrays
 from benchmarks.references import eliminated_log_z, free_fermion_log_z
+from benchmarks.suites.batches import evidence_row
 
 SHAPES = ((5, 2), (10, 10), (32, 32), (320, 32), (3200, 32), (31_250, 32))
 N_SAMPLES = 10_000
@@ -28,6 +30,19 @@ def rows(seed: int) -> Iterator[Row]:
         yield joint_row(side, seed)
     for height, width in SHAPES:
         yield from size_rows(height, width, seed)
+    if corpus() is None:  # the suite of batches then has no network
+        row = evidence_row(random_network(37, seed), 5, seed)
+        yield replace(row, work=row.work.replace("alarm", "a random network of 37 variables"))
+
+
+def random_network(n: int, seed: int) -> ttmrf.Model:
+    """Each variable has three states, and one or two parents among the ten before it."""
+    rng, names = np.random.default_rng(seed), [f"v{i}" for i in range(n)]
+    model = ttmrf.Model(dict.fromkeys(names, 3))
+    for i, child in enumerate(names):
+        parents = rng.permutation(names[max(i - 10, 0) : i])[: rng.integers(1, 3)].tolist()
+        model.add_cpt(child, parents, rng.dirichlet([1] * 3, [3] * len(parents)))
+    return model
 
 
 def sampling_row(side: int, seed: int) -> Row:

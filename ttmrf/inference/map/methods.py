@@ -43,7 +43,7 @@ def _trains(problem: Problem, ranking: Ranking, budget: Budget, options: Options
     share = budget.share(_HEURISTIC_SHARE * budget.remaining)
     for width in _BEAM_WIDTHS:
         before = ranking.enough
-        search.search_trains(plain, width, share)
+        search.beam(plain, width, share.remaining)
         if before <= ranking.worst < math.inf:
             break
     _bound(plain, ranking, budget)

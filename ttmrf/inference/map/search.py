@@ -234,14 +234,12 @@ class Search:
             seconds *= 2
 
     def beam(self, problem: Problem, width: int, seconds: float) -> None:
-        if not self.done:
-            self.budget.report("beam search")
-            self.search_trains(problem, width, self.budget.share(seconds))
-
-    def search_trains(self, problem: Problem, width: int, budget: Budget) -> None:
+        if self.done:
+            return
         from ttmrf.inference.beam import search_beam  # brings in SciPy, which is slow to import
 
-        rank = self.options.max_rank or _BEAM_RANK
+        self.budget.report("beam search")
+        budget, rank = self.budget.share(seconds), self.options.max_rank or _BEAM_RANK
         states = search_beam(
             problem.graph, budget, k=self.ranking.k, width=width, max_rank=rank, order=problem.order
         )

@@ -15,6 +15,7 @@ from ttmrf.inference.estimate import Estimate, Want
 from ttmrf.inference.pairs import run_both
 from ttmrf.inference.train_plan import is_local
 
+_STRETCH = 4096  # steps
 _WORTH_A_THREAD = 24_000  # modes of all windows, times the rank: about two milliseconds
 
 
@@ -55,7 +56,9 @@ class _Traces:
     def __init__(self, passes: Passes, local: bool) -> None:
         trace = passes.trace
         corrections, cancellation = np.abs(trace["correction"]).ravel(), trace["cancellation"]
-        self.corrections = float(corrections.sum()) / 2
+        # Errors add up within a stretch of steps, and have random signs from one to the next.
+        stretches = np.add.reduceat(corrections, np.arange(0, len(corrections), 2 * _STRETCH))
+        self.corrections = math.sqrt(stretches @ stretches) / 2
         self.corrections_squared = float(corrections @ corrections) / 2
         self.largest_correction = float(corrections.max())
         lost = trace["dropped"] ** 2

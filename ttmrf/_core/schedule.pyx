@@ -121,7 +121,9 @@ cdef class Schedule:
                     gate = g.n_states[step.variable]
                 else:
                     gate = exp(involved / 2 if step.factor >= 0 else min(involved / 2, log_rank))
-                total += states * (gate * gate * bond * bond * bond + CALL_COST)
+                if step.n_slots > 3:  # a shorter window is split at once, with no sweep before
+                    gate *= gate
+                total += states * (max(gate, 4.0) * bond * bond * bond + CALL_COST)
         return total
 
 

@@ -26,6 +26,7 @@ class TrainRun:
     estimate: Estimate
     most_dropped: float  # the largest relative norm that one step rounded away
     largest_correction: float
+    rounding: float  # the part of the error that no setting removes
 
 
 def run_passes(
@@ -94,7 +95,8 @@ def _judged(passes: Passes, operators: Operators) -> TrainRun:
     steps = float((trace["log_scale"][:, 0] + trace["correction"][:, 0]).sum())
     log_z = passes.log_scale + passes.log_middle + steps
     magnitude = 2 * abs(log_z) + abs(passes.log_scale) + 2 * operators.schedule.n_slots
-    error = sums.log_z_error() + 4 * sys.float_info.epsilon * magnitude
+    rounding = 4 * sys.float_info.epsilon * magnitude
+    error = sums.log_z_error() + rounding
     marginals, of_factors, marginal_error = passes.marginals, passes.factor_marginals, 1.0
     if marginals is not None and passes.early_marginals is not None:
         drift = float(np.fmax.reduce(np.abs(marginals - passes.early_marginals), initial=0.0))
@@ -113,7 +115,7 @@ def _judged(passes: Passes, operators: Operators) -> TrainRun:
         marginal_error=marginal_error if marginal_error < 1 else 1.0,
         ranks=trace["rank"].astype(np.int64),
     )
-    return TrainRun(estimate, sums.most_dropped, sums.largest_correction)
+    return TrainRun(estimate, sums.most_dropped, sums.largest_correction, rounding)
 
 
 def _distributions(values: Floats, starts: Ints) -> Floats:

@@ -111,7 +111,11 @@ class Trains(Engine):
         self.errors.append(error)
         if error > self.task.tol:
             typical = float(np.mean(np.asarray(estimate.ranks, float) ** 3)) ** (1 / 3)
-            self._escalate(typical, estimate.max_rank >= self.rank, self.task.tol / error)
+            capped = estimate.max_rank >= self.rank
+            power = 0.5 if self.task.want == Want.LOG_Z else 1.0
+            # While the cap drops far more than tol does, a finer tol would only cost time.
+            by_cap = capped and run.most_dropped > 30 * self.tol
+            self._escalate(typical, capped, 0.2 if by_cap else (self.task.tol / error) ** power / 4)
         return estimate
 
     def _passes(self, operators: Operators, budget: Budget) -> TrainRun | None:
@@ -142,25 +146,28 @@ class Trains(Engine):
         return best
 
     def _cross_checked(self, run: TrainRun) -> Estimate:
-        """Add the errors that one run cannot see in itself."""
+        """Correct a run's error by what it cannot see in itself."""
         estimate, last = run.estimate, self._last
         self._last = estimate
-        unseen = 0.0 if self.mild else 2e-3 * run.most_dropped
-        if last is not None and abs(estimate.log_z - last.log_z) > estimate.error + last.error:
-            unseen = max(unseen, abs(estimate.log_z - last.log_z))
+        error, unseen = estimate.error, 0.0 if self.mild else 2e-3 * run.most_dropped
+        if last is not None:
+            change = abs(estimate.log_z - last.log_z)
+            if change > error + last.error:
+                unseen = max(unseen, change)
+            elif 4 * error < last.error < 0.1:  # a far coarser run was already this close
+                error = min(error, max(2 * change, error / 10, run.rounding))
         return replace(
             estimate,
-            error=estimate.error + unseen,
+            error=error + unseen,
             marginal_error=min(estimate.marginal_error + unseen, 1.0),
         )
 
-    def _escalate(self, typical_rank: float, capped: bool, shortfall: float) -> None:
+    def _escalate(self, typical_rank: float, capped: bool, tightening: float) -> None:
         """Choose the next setting, or leave ``seconds`` infinite if no setting would help."""
         assert self.operators is not None
         growth = 2.0 if self.rank < 64 else 1.5
         rank = min(int(self.rank * growth), self._most_rank) if capped else self.rank
-        power = 0.5 if self.task.want == Want.LOG_Z else 1.0
-        tol = max(self.tol * shortfall**power / 4, _FINEST)
+        tol = max(self.tol * tightening, _FINEST)
         stuck = len(self.errors) >= 4 and self.rank >= 64 and self.errors[-1] > 0.1
         stuck = stuck and not self.errors[-1] < self.errors[-3] / 2
         if stuck or (rank == self.rank and (tol == self.tol or (capped and len(self.errors) > 1))):

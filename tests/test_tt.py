@@ -102,6 +102,17 @@ def test_terms_of_a_long_sum_survive_though_their_partial_products_differ_by_1e1
     assert total.round()[(1,) * 2000] == pytest.approx(3, rel=1e-11)
 
 
+@pytest.mark.parametrize("n_modes", [40, 250, 1500])
+def test_long_sums_of_unlike_trains(n_modes):
+    flat = TensorTrain([np.full((1, 2, 1), 0.5**0.5)] * n_modes)
+    spike = TensorTrain([np.array([1.0, 0.0]).reshape(1, 2, 1)] * n_modes)
+    noise = random_train(0, [2] * n_modes, 3)
+    noise = TensorTrain(noise.cores, -noise.log_norm())
+    total = (flat + 2 * spike + 3 * noise).round(1e-10)
+    overlaps = [total.dot(term) for term in (flat, spike, noise)]  # the terms are near orthogonal
+    np.testing.assert_allclose(overlaps, [1, 2, 3], atol=1e-4)
+
+
 @pytest.mark.parametrize("shape", [(3,), (2, 3, 4), (2,) * 14])
 def test_zero_trains(shape):
     a = random_train(0, shape, 3)

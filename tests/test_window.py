@@ -9,7 +9,6 @@ from tests.trains import contract, distance, random_cores
 from ttmrf import ResourceLimitError
 from ttmrf._core import algebra
 from ttmrf._core.budget import Budget
-from ttmrf.tt.cores import Effort
 
 FLAGS = list(itertools.product([True, False], repeat=2))
 
@@ -46,7 +45,7 @@ def check_window(cores, gates, dense, tol, max_rank, effort, centre_last, slack=
         cores, gates, tol, max_rank, effort, centre_last, Budget()
     )
     # The two accuracies that lowrank.pxd promises.
-    skew, noise = (1e-4, 1e-13 + tol / 100) if effort == Effort.ITERATED else (1e-11, 1e-13)
+    skew, noise = (1e-4, 1e-13 + tol / 100) if effort == "iterated" else (1e-11, 1e-13)
     found = sign * (contract(result) if result else np.ones(1))
     assert np.linalg.norm(found) == pytest.approx(float(dense.any() or bool(result)), abs=skew)
     if not dense.any():
@@ -62,19 +61,19 @@ def check_window(cores, gates, dense, tol, max_rank, effort, centre_last, slack=
         np.testing.assert_allclose(basis.T @ basis, np.eye(len(basis.T)), atol=skew)
 
 
-@pytest.mark.parametrize("effort", Effort)
+@pytest.mark.parametrize("effort", algebra.EFFORTS)
 @pytest.mark.parametrize("centre_last", [True, False])
 def test_every_combination_of_up_to_three_gates(effort, centre_last):
-    rng = np.random.default_rng(effort)
+    rng = np.random.default_rng(algebra.EFFORTS[effort])
     for length, tol in itertools.product([1, 2, 3], [0, 1e-7]):
         for flags in itertools.product(FLAGS, repeat=length):
             window = random_window(rng, flags, 12)
             check_window(*window, tol, rng.choice([2, 1000]), effort, centre_last)
 
 
-@pytest.mark.parametrize("effort", Effort)
+@pytest.mark.parametrize("effort", algebra.EFFORTS)
 def test_long_and_wide_windows(effort):
-    rng = np.random.default_rng(effort)
+    rng = np.random.default_rng(algebra.EFFORTS[effort])
     for trial in range(100):
         flags = (rng.random((rng.integers(4, 7), 2)) < 0.8).tolist()
         window = random_window(rng, flags, rng.choice([5, 40]))
@@ -87,7 +86,7 @@ def test_long_and_wide_windows(effort):
 def test_large_cold_bonds_keep_their_digits(tol, max_rank):
     cores = random_cores(0, [2] * 4, 70, decay=14)[1:3]
     gates = [(1, True, True)] * 2
-    check_window(cores, gates, contract(cores), tol, max_rank, Effort.QUICKEST, True)
+    check_window(cores, gates, contract(cores), tol, max_rank, "quickest", True)
 
 
 @pytest.mark.parametrize(("start", "stop"), [(0, 4), (4, 0)])
@@ -100,7 +99,7 @@ def test_moving_the_centre_keeps_the_tensor(start, stop):
 
 
 def test_limits_stop_the_kernel():
-    arguments = (random_cores(0, [4] * 20, 30), [(1, True, True)] * 20, 0.0, 99, 0, True)
+    arguments = (random_cores(0, [4] * 20, 30), [(1, True, True)] * 20, 0.0, 99, "quickest", True)
     with pytest.raises(ResourceLimitError, match="max_rank"):
         algebra.multiply_and_round(*arguments, Budget(memory=200_000))
     with pytest.raises(TimeoutError):

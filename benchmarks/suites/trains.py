@@ -3,6 +3,7 @@
 import argparse
 import math
 from collections.abc import Callable, Iterator
+from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,6 @@ from ttmrf._core import algebra
 from ttmrf._core.budget import Budget
 from ttmrf._typing import Floats
 from ttmrf.tt import TensorTrain, TTMatrix, rounded_product
-from ttmrf.tt.cores import Effort
 
 SIZES = ((100, 2, 16), (50, 4, 64), (30, 10, 128))  # modes, states, rank
 TOL = 1e-6  # the peers' faster, eigenvalue-based rounding is of no use much below this
@@ -42,8 +42,12 @@ def random_cores(rng: np.random.Generator, size: tuple[int, int, int], decades: 
 def _peer_roundings(
     a: Cores, b: Cores | None, tol: float, max_rank: int | None
 ) -> dict[str, Callable[[], Cores]]:
-    """Round a, or a * b, with each peer at its faster setting."""
+    """Round a, or a * b, with each installed peer at its faster setting."""
     import teneva
+
+    peers = {"teneva": lambda: teneva.truncate(teneva.mul(a, b) if b else a, tol, max_rank or 1e12)}
+    if find_spec("tntorch") is None:
+        return peers
     import tntorch
     import torch
 
@@ -55,10 +59,7 @@ def _peer_roundings(
         train.round_tt(eps=tol, rmax=max_rank, algorithm="eig")
         return [core.numpy() for core in train.cores]
 
-    return {
-        "teneva": lambda: teneva.truncate(teneva.mul(a, b) if b else a, tol, max_rank or 1e12),
-        "tntorch": by_tntorch,
-    }
+    return peers | {"tntorch": by_tntorch}
 
 
 def _rounding_row(
@@ -87,10 +88,13 @@ def rounding_rows(rng: np.random.Generator, size: tuple[int, int, int]) -> Itera
     n_modes, n_states, rank = size
     flat, graded = random_cores(rng, size, 0), random_cores(rng, size, 12)
     half = TensorTrain(random_cores(rng, (n_modes, n_states, rank // 2), 0))
-    yield _rounding_row(f"round {size}, incompressible", flat, None, TOL)
+    yield _rounding_row(f"round {size}, flat, to {TOL:g}", flat, None, TOL)
     yield _rounding_row(f"round {size}, a + a", (half + half).cores, None, TOL)
-    yield _rounding_row(f"round {size}, to {TOL:g}", graded, None, TOL)
-    yield _rounding_row(f"round {size}, to a rank", random_cores(rng, size, 4), None, 0, rank // 2)
+    yield _rounding_row(f"round {size}, flat, to a rank", flat, None, 0, rank // 2)
+    yield _rounding_row(f"round {size}, graded, to {TOL:g}", graded, None, TOL)
+    yield _rounding_row(
+        f"round {size}, graded, to a rank", random_cores(rng, size, 4), None, 0, rank // 2
+    )
     low = 2 ** (rank.bit_length() // 2)
     a, b = (random_cores(rng, (n_modes, n_states, r), 6) for r in (low, rank // low))
     yield _rounding_row(f"hadamard {size}, to {TOL:g}", a, b, TOL)
@@ -215,7 +219,7 @@ def window_rates(seed: int) -> Iterator[tuple[int, float, float, float]]:
     for rank in (16, 32, 64, 128):
         weights = np.logspace(0, -2.5, rank)
         cores = [rng.normal(size=(rank, 2, rank)) * weights * weights[:, None, None] for _ in "ab"]
-        arguments = (cores, gates, 1e-9, rank, Effort.QUICKEST, True, Budget())
+        arguments = (cores, gates, 1e-9, rank, "quickest", True, Budget())
         seconds = timed(
             lambda arguments=arguments: algebra.multiply_and_round(*arguments), 50
         ).seconds

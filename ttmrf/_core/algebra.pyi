@@ -1,13 +1,15 @@
 from ttmrf._core.budget import Budget
 from ttmrf._typing import Floats, Ints
 
+EFFORTS: dict[str, int]
+
 def rescale(core: Floats) -> float: ...
 def multiply_and_round(
     cores: list[Floats],
     gates: list[tuple[Floats | int, bool, bool]],
     tol: float,
     max_rank: int,
-    effort: int,
+    effort: str,
     centre_last: bool,
     budget: Budget,
     as_views: bool = False,

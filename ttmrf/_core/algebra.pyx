@@ -11,11 +11,13 @@ from ttmrf._core.budget cimport Budget
 from ttmrf._core.carry cimport Carry, Core, Gate, compress, push
 from ttmrf._core.graph cimport address
 from ttmrf._core.linalg cimport copy_scaled, gemm, keep_in_range, sum_of_squares
-from ttmrf._core.lowrank cimport OPTIMAL, Cut, Effort, split
+from ttmrf._core.lowrank cimport ITERATED, OPTIMAL, QUICKEST, Cut, Effort, split
 from ttmrf._core.pivoting cimport Split
 from ttmrf._core.window cimport Truncation, round_window, shift_centre
 
 from ttmrf.errors import ResourceLimitError
+
+EFFORTS = {"quickest": QUICKEST, "iterated": ITERATED, "optimal": OPTIMAL}
 
 cdef object empty = np.empty
 cdef str FLOAT = np.dtype(np.float64).str
@@ -120,7 +122,7 @@ def rescale(core):
     return log_scale if isfinite(sum_of_squares(entries.data, size_of(entries))) else np.nan
 
 
-def multiply_and_round(list cores, list gates, double tol, int max_rank, int effort,
+def multiply_and_round(list cores, list gates, double tol, int max_rank, str effort,
                        bint centre_last, Budget budget, bint as_views=False):
     """Return (cores, log scale, sign, relative norm dropped); see window.pxd.
 
@@ -134,6 +136,7 @@ def multiply_and_round(list cores, list gates, double tol, int max_rank, int eff
     cdef Core* result = <Core*>work.room(n_gates * sizeof(Core))
     cdef Gate* factors = <Gate*>work.room(n_gates * sizeof(Gate))
     cdef Truncation truncation
+    cdef Effort level = EFFORTS[effort]
     cdef Core gate
     cdef bint reads, writes
     for i in range(n_gates):
@@ -148,7 +151,7 @@ def multiply_and_round(list cores, list gates, double tol, int max_rank, int eff
         n_written += writes
     truncation.tol, truncation.max_rank = tol, max_rank
     with nogil:
-        status = round_window(inputs, factors, n_gates, centre_last, &truncation, <Effort>effort,
+        status = round_window(inputs, factors, n_gates, centre_last, &truncation, level,
                               budget, result, &work.keep, &work.scratch)
     work.check(status)
     if as_views and work.keep.held > 1 << 21:

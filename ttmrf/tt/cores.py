@@ -1,13 +1,12 @@
 """Arithmetic on lists of cores, each (left_rank, n_states, right_rank), and on log scales."""
 
 import math
-from enum import IntEnum
 
 import numpy as np
 
 from ttmrf._blas import serial_blas
 from ttmrf._core import algebra
-from ttmrf._typing import Floats
+from ttmrf._typing import Floats, Shape
 from ttmrf.errors import ModelError
 from ttmrf.tt.checks import check_accuracy, check_room, default_budget
 
@@ -17,14 +16,8 @@ Gate = tuple[Floats | int, bool, bool]  # (entries or an identity's bond, reads,
 _SHORT_TRAIN = 12
 # What a sketch may drop, as a share of the tolerance, comes out of the allowance for the bonds.
 _MARGIN = 0.98
-
-
-class Effort(IntEnum):
-    """How hard each bond is truncated; the same as Effort in _core/lowrank.pxd."""
-
-    QUICKEST = 0
-    ITERATED = 1
-    OPTIMAL = 2
+# Two terms that are each misjudged by this much still have squares that a float can add.
+_ROUGH_LOG_NORM = 90.0
 
 
 def times_exp(values: Floats, log_scale: Floats | float) -> Floats:
@@ -69,7 +62,7 @@ def round_product(
     """Return the cores and log scale of a train times an operator, rounded."""
     limit = check_accuracy(tol, max_rank)
     tol = bond_tolerance(tol, n_modes)
-    effort = Effort.OPTIMAL if n_modes <= _SHORT_TRAIN else Effort.ITERATED
+    effort = "optimal" if n_modes <= _SHORT_TRAIN else "iterated"
     with serial_blas:
         rounded, log_scale, _, _ = algebra.multiply_and_round(
             cores, gates, tol, limit, effort, False, default_budget(), as_views=True
@@ -123,16 +116,32 @@ def hadamard(first: list[Floats], second: list[Floats]) -> list[Floats]:
     ]
 
 
+def ones(shape: Shape) -> list[Floats]:
+    shared = {n_states: np.ones((1, n_states, 1)) for n_states in set(shape)}
+    return [shared[n_states] for n_states in shape]
+
+
+def _partial_log_norms(cores: list[Floats]) -> Floats:
+    """Return the log norm of each product of leading cores, to within ``_ROUGH_LOG_NORM``."""
+    shape, budget = tuple(core.shape[1] for core in cores), default_budget()
+    lower = algebra.overlap(cores, ones(shape), budget)[2] - np.log(shape).cumsum() / 2
+    if lower[-1] > -math.inf:
+        upper = np.log([np.vdot(core, core) for core in cores]).cumsum() / 2
+        if (upper - lower).max() < 2 * _ROUGH_LOG_NORM:
+            return (upper + lower) / 2
+    return algebra.overlap(cores, cores, budget)[2] / 2
+
+
 def _balance(cores: list[Floats]) -> tuple[list[float], float]:
-    """Return a power of two per core that leaves each partial product with a norm near 1.
+    """Return a power of two per core that leaves each partial product with a moderate norm.
 
     Without it, one term of a long sum could underflow beside the other midway along the train,
     and yet be the larger by the end. The second value is the log of the scale taken out.
     """
-    log_sizes = algebra.overlap(cores, cores, default_budget())[2]
+    log_sizes = _partial_log_norms(cores)
     if log_sizes[-1] == -math.inf:
         return [1.0] * len(cores), 0.0
-    exponents = np.rint(log_sizes / (2 * math.log(2)))
+    exponents = np.rint(log_sizes / math.log(2))
     steps = np.diff(exponents, prepend=0.0)
     return np.exp2(-steps).tolist(), float(exponents[-1]) * math.log(2)
 
@@ -153,6 +162,9 @@ def add(
         left, right = len(a) * (k > 0), a.shape[2] * (k < last)
         core = np.zeros((left + len(b), a.shape[1], right + b.shape[2]))
         np.multiply(b, second_factors[k], out=core[left:, :, right:])
-        core[: len(a), :, : a.shape[2]] += a * first_factors[k]
+        if last:
+            np.multiply(a, first_factors[k], out=core[: len(a), :, : a.shape[2]])
+        else:
+            core += a * first_factors[k]
         cores.append(core)
     return cores, first_scale + first_size if gap > 0 else second_scale + second_size

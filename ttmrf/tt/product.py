@@ -13,7 +13,7 @@ from ttmrf._core.budget import Budget
 from ttmrf._typing import Floats
 from ttmrf.errors import ModelError
 from ttmrf.tt.checks import check_accuracy, default_budget
-from ttmrf.tt.cores import Effort, Gate, bond_tolerance, log_abs, scalar_times_exp
+from ttmrf.tt.cores import Gate, bond_tolerance, log_abs, scalar_times_exp
 from ttmrf.tt.matrix import TTMatrix, check_matrix, gates_of
 
 # The allowance, per core that a step rewrites, for floating-point error in that step.
@@ -56,7 +56,7 @@ class RowVector:
         if start < stop and nearest != self.centre:
             algebra.move_centre(cores, self.centre, nearest, budget)
         gates, written = _gates(matrix, self.modes[start:stop])
-        effort = Effort.OPTIMAL if self.max_rank >= max_rank else Effort.QUICKEST
+        effort = "optimal" if self.max_rank >= max_rank else "quickest"
         cores[start:stop], log_growth, sign, dropped = algebra.multiply_and_round(
             cores[start:stop],
             gates,

@@ -251,8 +251,7 @@ class TensorTrain:
         return value, log_scale + self._log_scale
 
     def _ones(self) -> Self:
-        ones = {n_states: np.ones((1, n_states, 1)) for n_states in set(self.shape)}
-        return self.adopt([ones[n_states] for n_states in self.shape])
+        return self.adopt(arithmetic.ones(self.shape))
 
     def _check_partner(self, other: "TensorTrain") -> None:
         _check_train(other)

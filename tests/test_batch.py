@@ -38,6 +38,7 @@ def clique(n, scale=1.0, seed=0):
 def client():
     distributed = pytest.importorskip("distributed")
     settings = {"n_workers": 2, "threads_per_worker": 1, "dashboard_address": None}
+    settings["scheduler_kwargs"] = {"dashboard_address": "127.0.0.1:0"}  # it serves HTTP regardless
     with (
         distributed.LocalCluster(host="127.0.0.1", silence_logs=50, **settings) as cluster,
         distributed.Client(cluster) as client,

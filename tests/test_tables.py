@@ -220,8 +220,8 @@ def test_plan_pickles_and_serves_another_graph_of_its_shape():
 
 def dask_executor(stack):
     distributed = pytest.importorskip("distributed")
-    settings = {"processes": False, "n_workers": 2, "dashboard_address": None}
-    cluster = stack.enter_context(distributed.LocalCluster(**settings))
+    settings = {"processes": False, "protocol": "tcp", "dashboard_address": "127.0.0.1:0"}
+    cluster = stack.enter_context(distributed.LocalCluster(n_workers=2, **settings))
     return stack.enter_context(distributed.Client(cluster)).get_executor()
 
 

@@ -58,7 +58,9 @@ def search_beam(
     return None
 
 
-def _guide(sweep: Schedule, rank: int, may_cool: bool, budget: Budget) -> tuple[Guide, float, float]:
+def _guide(
+    sweep: Schedule, rank: int, may_cool: bool, budget: Budget
+) -> tuple[Guide, float, float]:
     """Return a guide as cold as trains allow, its warmth, and the most that a rounding dropped.
 
     The last is infinite if its trains are unsound at every warmth tried.

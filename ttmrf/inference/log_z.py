@@ -14,6 +14,8 @@ from ttmrf.inference.query import NO_VARIABLES, Evidence, Query
 from ttmrf.inference.reconcile import all_bounds
 from ttmrf.model.model import Model
 
+_INPUT_ROUNDING = 1e-13
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class LogPartitionResult:
@@ -35,12 +37,16 @@ class LogPartitionResult:
         Unless the engine gave them, they are computed on first use, in a fraction of a second.
         """
         query, graph, estimate, slack = self._unbounded
-        if graph is None or slack == math.inf:
-            return estimate.bounds
-        with query.options.budget() as budget:
-            lower, upper = all_bounds(graph, estimate, budget)
-            raise_if_interrupted(budget, self)
-        return float(lower - slack), float(upper + slack)
+        lower, upper = estimate.bounds
+        if graph is not None and slack < math.inf:
+            with query.options.budget() as budget:
+                lower, upper = all_bounds(graph, estimate, budget)
+                raise_if_interrupted(budget, self)
+            lower, upper = lower - slack, upper + slack
+        # The user's weights were rounded once when they became energies, before any engine ran.
+        margin = _INPUT_ROUNDING * (abs(self.log_z) + query.arrays.n_factors)
+        margin = margin if margin < math.inf else 0.0
+        return float(lower - margin), float(upper + margin)
 
     def __float__(self) -> float:
         return self.log_z

@@ -144,5 +144,5 @@ def plot(path: Path, seed: int, side: int = 32) -> None:
         )
         axes.grid(alpha=0.3)
     panels[0].set_ylabel("largest absolute error")
-    panels[0].legend(loc="upper center")
+    panels[1].legend(loc="upper center")
     figure.savefig(path, dpi=110)

@@ -13,10 +13,11 @@ from importlib import import_module, metadata
 from multiprocessing.connection import Connection
 from pathlib import Path
 
+import ttmrf
 from benchmarks import suites
 from benchmarks.measure import Row, corpus, print_rows
 
-PACKAGES = "ttmrf numpy scipy h5py quimb pyagrum pgmpy pytoulbar2 PyMaxflow teneva tntorch"
+PACKAGES = "numpy scipy h5py quimb pyagrum pgmpy pytoulbar2 PyMaxflow teneva tntorch"
 
 
 def main(arguments: Sequence[str]) -> None:
@@ -85,4 +86,5 @@ def versions() -> str:
         except metadata.PackageNotFoundError:
             return "(not installed)"
 
-    return ", ".join(f"{package} {version(package)}" for package in PACKAGES.split()) + "."
+    others = ", ".join(f"{package} {version(package)}" for package in PACKAGES.split())
+    return f"ttmrf {ttmrf.__version__}, {others}."

@@ -214,6 +214,23 @@ def test_a_closed_pipe_ends_the_program_quietly():
     assert (done.returncode, done.stderr) == (141, b"")
 
 
+@pytest.mark.skipif(not os.path.exists("/dev/stdout"), reason="needs /dev/stdout")
+def test_output_to_stdout_adds_to_a_log(tmp_path):
+    log = tmp_path / "log"
+    log.write_text("earlier\n")
+    command = "-m ttmrf sample data/bakery.bif -n 1e1 --output /dev/stdout"
+    with log.open("a") as stream:
+        subprocess.run([sys.executable, *command.split()], cwd=ROOT, stdout=stream, check=True)
+    lines = log.read_text().splitlines()
+    assert lines[0] == "earlier" and len(lines) == 12
+
+
+def test_blanks_around_an_observation_are_dropped(run, capsys):
+    assert run("logz bakery.bif").split()[:3] == ["log", "Z", "0"]
+    assert main(["map", "bakery.bif", "--observe", "Loaf = dense", "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["assignment"]["Loaf"] == "dense"
+
+
 def test_start_up_imports_only_what_it_uses():
     done = python("-X", "importtime", "-m", "ttmrf", "logz", "data/triangle.fg")
     imported = {line.split("|")[-1].strip() for line in done.stderr.decode().splitlines()}

@@ -105,9 +105,31 @@ def test_bif_files_to_and_from_pyagrum(network, tmp_path):
     assert_same_joint(ttmrf.from_pyagrum(theirs), network, 1e-7)  # it reads single precision
     pyagrum.saveBN(theirs, str(tmp_path / "theirs.bif"))
     assert_same_joint(ttmrf.read(tmp_path / "theirs.bif"), network, 1e-7)
-    pyagrum.saveBN(theirs, str(tmp_path / "theirs.uai"))
-    with pytest.raises(ttmrf.FormatError, match="pyAgrum"):
-        ttmrf.read(tmp_path / "theirs.uai")
+
+
+@pytest.mark.parametrize("start", ["", "\ufeff\n"])
+def test_uai_networks_from_pyagrum(tmp_path, start):
+    pyagrum, path = library("pyagrum"), tmp_path / "theirs.uai"
+    pyagrum.initRandom(1)
+    theirs = pyagrum.fastBN("a[2]->c[2]<-b[3];d[4]->c;d->e<-a;f[2]")
+    pyagrum.saveBN(theirs, str(path))
+    path.write_bytes((start + path.read_text()).replace("\n", "\r\n").encode())
+    with pytest.warns(UserWarning, match="pyAgrum"):
+        model = ttmrf.read(path)
+    assert model.arrays.is_cpt.all()
+    expected = Enumeration(ttmrf.from_pyagrum(theirs)).energies
+    assert_allclose(Enumeration(model).energies, expected, atol=1e-4)  # it writes six digits
+
+
+def test_uai_networks_from_pgmpy(tmp_path):
+    files, random = library("pgmpy.readwrite"), np.random.default_rng(0)
+    model = ttmrf.Model({"a": 2, "b": 2, "c": 3, "d": 3})  # the order in which pgmpy numbers them
+    for child, *parents in ("b", "cb", "acb", "dacb"):
+        *shape, count = (len(model.states(name)) for name in (*parents, child))
+        model.add_cpt(child, parents, random.dirichlet([1] * count, shape))
+    (tmp_path / "theirs.uai").write_text(str(files.UAIWriter(ttmrf.to_pgmpy(model))))
+    with pytest.warns(UserWarning, match="pgmpy"):
+        assert_same_energies(ttmrf.read(tmp_path / "theirs.uai"), model)
 
 
 def test_markov_fields_from_pyagrum(tmp_path):
@@ -117,8 +139,13 @@ def test_markov_fields_from_pyagrum(tmp_path):
     for name in model.variables:
         assert_allclose(Enumeration(model).joint([name]), inference.posterior(name).toarray())
     pyagrum.saveMRF(theirs, str(tmp_path / "theirs.uai"))
-    with pytest.raises(ttmrf.FormatError, match="pyAgrum"):
-        ttmrf.read(tmp_path / "theirs.uai")
+    found = Enumeration(ttmrf.read(tmp_path / "theirs.uai")).energies
+    assert_allclose(found, Enumeration(model).energies, atol=1e-4)  # it writes six digits
+    text = (tmp_path / "theirs.uai").read_text()
+    for edited in (text.replace("# {", "#"), text.replace("# {", "# {9")):
+        (tmp_path / "theirs.uai").write_text(edited)
+        with pytest.raises(ttmrf.FormatError, match="pyAgrum"):
+            ttmrf.read(tmp_path / "theirs.uai")
 
 
 def test_toulbar2_reads_our_uai_files(tmp_path):

@@ -56,6 +56,35 @@ def test_bif_as_javabayes_writes_it(tmp_path):
     assert_allclose(weights(model, 2)[:, 0], [0.5, 0.25, 1])
 
 
+def test_bif_as_people_type_it(tmp_path):
+    text = """network n { property from http://example.org/a; };
+    variable age// in years
+    { type discrete[3] { [0, 5), [5,9.5], (9.5, inf) } };
+    variable b { type discrete[2] { x/* first */, y// last
+    }; };
+    probability ( age ) { table 0.2 0.3 0.5; };
+    probability ( b | age ) { ((9.5, inf)) 1 0; ([0, 5)) 0.1 0.9; ([5,9.5]) 0.2 0.8; };"""
+    model = read_text(tmp_path, "bif", text)
+    assert model.states("age") == ("[0, 5)", "[5,9.5]", "(9.5, inf)")
+    assert model.states("b") == ("x", "y")
+    assert_allclose(weights(model, 1)[:, 0], [0.1, 0.2, 1])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "BAYES 2 2 2 2 1 0 2 0 1 2 0.5 0.5 4 0.1 0.2 0.3 0.4",  # a CPT neither way
+        "BAYES 2 2 2 2 1 0 2 1 0 2 0.5 0.5 4 0.1 0.3 0.9 0.7",  # no table ends in variable 1
+        "BAYES 3 2 1 2 \n1\n3 0 1 2   # c\n4\n0.1 0.9 0.3 0.7",  # only the comment is pyAgrum's
+    ],
+)
+def test_other_bayes_tables_are_not_taken_for_a_dialect(tmp_path, text):
+    model = read_text(tmp_path, "uai", text)
+    table = weights(model, model.n_factors - 1)
+    assert model.scope(0)[0] == 0
+    assert_allclose(table.ravel(), np.array(text.split()[-4:], float))
+
+
 VARIANTS = {
     "crlf": lambda text, comment: text.replace("\n", "\r\n"),
     "cr": lambda text, comment: text.replace("\n", f" {comment} note\r"),
@@ -96,6 +125,11 @@ def test_compressed_files(tmp_path, suffix, module):
     [
         ("uai", "", "line 1: the file ends before MARKOV"),
         ("uai", "My model\n" + UAI, "line 1: .*'My model'.*title line"),
+        ("uai", "\nMy model\n" + UAI, "line 2: .*title line"),
+        ("uai", UAI.replace("0.75", "x").replace("\n", "\r"), "line 10: "),
+        ("uai", UAI.replace("2 3 2", "2 3.5 2"), "line 3: .*whole number.*'3.5"),
+        ("uai", UAI.replace("2 3 2", "2\xa03 2"), "line 3: .*no-break space"),
+        ("bif", '<?xml version="1.0"?>', "this is XML"),
         ("uai", UAI.encode("utf-16"), "UTF-16"),
         ("uai", FG, "expected MARKOV or BAYES"),
         ("uai", UAI.replace("0.75", "0,75"), "line 10: .*factor 0.*decimal comma"),
@@ -143,6 +177,7 @@ def test_errors_are_one_line_that_names_the_place(tmp_path, extension, text, mes
         ("0", {}),
         ("1\n0\n", {}),
         ("1 1 2", {1: 2}),
+        ("1.0 +1 2.000000000000000000e+00", {1: 2}),
         ("1\n1 1 2", {1: 2}),
         ("\ufeff2\r\n2 1\t0 0\r\n", {2: 1, 0: 0}),
         ("1\n2 2 1 0 0", {2: 1, 0: 0}),

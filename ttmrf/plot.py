@@ -1,4 +1,4 @@
-"""Pictures of answers, with matplotlib (``pip install 'ttmrf[plot]'``).
+"""Pictures of answers, with matplotlib (``pip install matplotlib``).
 
 Each function draws on ``ax``, or else on a new pyplot figure, and returns the axes.
 """
@@ -50,7 +50,8 @@ def marginals(
     if len(chosen) <= _MOST_BARS:
         return _bars(model, chosen, rows, _axes(ax, 0.9 + 0.3 * len(chosen)))
     ax = _axes(ax, 3)
-    image = ax.imshow(table.T, vmin=0, vmax=1, aspect="auto", origin="lower", cmap="Blues")
+    image = ax.imshow(table.T, vmin=0, vmax=1, cmap="Blues", interpolation="nearest")
+    ax.set(aspect="auto", ylim=(-0.5, table.shape[1] - 0.5))
     ax.figure.colorbar(image, ax=ax, label="probability")
     return _whole_ticks(ax, "variable, by position", "state, by position")
 
@@ -82,13 +83,14 @@ def labelling(
 def ranks(result: Any, *, ax: Any = None) -> Any:
     """Draw the rank at each step of the sweep, from ``result.ranks``."""
     ax, values = _axes(ax, 3), np.asarray([] if result.ranks is None else result.ranks)
-    if values.any():
-        ax.fill_between(np.arange(len(values)), values, step="mid", linewidth=0)
-        ax.margins(x=0)
-        ax.set_ylim(0, 1.1 * values.max())
-    else:
-        note = f"No trains were needed: the method was {result.method}."
+    if not values.any():
+        note = f"There are no ranks to draw: the method was {result.method}."
         ax.text(0.5, 0.5, note, ha="center", transform=ax.transAxes)
+        ax.set_axis_off()
+        return ax
+    ax.fill_between(np.arange(len(values)), values, step="mid", linewidth=0)
+    ax.margins(x=0)
+    ax.set_ylim(0, 1.1 * values.max())
     return _whole_ticks(ax, "step of the sweep", "rank")
 
 

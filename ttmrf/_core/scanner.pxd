@@ -23,11 +23,13 @@ cdef class Scanner:
     cdef int64_t allowance
     cdef unsigned char kinds[256]
     cdef readonly int64_t line
+    cdef int64_t first_line  # of the first token, where a title would be
 
     cdef int refill(self) except -1
     cdef int skip_comment(self) except -1
     cdef bint at_comment(self) noexcept
     cdef bint take_token(self, const char* end) noexcept
+    cdef int64_t spelt_whole(self) except -2
     cdef object unexpected(self, str wanted)
     cpdef bint more(self) except -1
     cpdef bint accept(self, str mark) except -1

@@ -21,6 +21,10 @@ cdef enum:
     LETTER, BLANK, MARK, ZERO_BYTE
 
 
+cdef inline bint ends_line(const char* at) noexcept:
+    return at[0] == c"\n" or (at[0] == c"\r" and at[1] != c"\n" and at[1] != 0)
+
+
 cdef class Scanner:
     """A cursor in UTF-8 text. Errors name the line.
 
@@ -39,6 +43,8 @@ cdef class Scanner:
         self.chunk = stream.read(3).removeprefix(b"\xef\xbb\xbf")
         self.at = self.chunk
         self.end = self.at + len(self.chunk)
+        self.more()
+        self.first_line = self.line
 
     cdef int refill(self) except -1:
         """Read on until a whole token is sure to lie ahead. A zero byte follows the chunk."""
@@ -78,14 +84,14 @@ cdef class Scanner:
                 return 0
             if not enclosed and (self.at[0] == c"\n" or self.at[0] == c"\r"):
                 return 0
-            self.line += self.at[0] == c"\n"
+            self.line += ends_line(self.at)
             self.at += 1
 
     cpdef bint more(self) except -1:
         """Move to the next token; return whether there is one."""
         while True:
             while self.kinds[<unsigned char>self.at[0]] == BLANK:
-                self.line += self.at[0] == c"\n"
+                self.line += ends_line(self.at)
                 self.at += 1
             if self.end - self.at <= LONGEST_TOKEN and not self.exhausted:
                 self.refill()
@@ -106,6 +112,11 @@ cdef class Scanner:
         self.allowance += BYTES_PER_VALUE
         return True
 
+    def ahead(self):
+        """Return the next bytes as they are, with their blanks and comments, without moving."""
+        self.refill()
+        return self.at[:min(self.end - self.at, LONGEST_TOKEN)]
+
     def error(self, str message, line=None):
         """Return, for the caller to raise, an error at the current line or at ``line``."""
         return FormatError(f"line {line or self.line}: {message}")
@@ -118,18 +129,22 @@ cdef class Scanner:
     cdef object unexpected(self, str wanted):
         if self.at == self.end:
             return self.error(f"the file ends before {wanted}; it is empty or cut short")
-        ahead = self.at[:min(self.end - self.at, 40)].splitlines()[0]
+        ahead = self.ahead()[:40].splitlines()[0]
         if ahead.startswith(b"\x89HDF"):
             return self.error("this is an HDF5 file; give it the extension .h5")
         if ahead.startswith((b"\x1f\x8b", b"\xfd7zXZ")):
             return self.error("this file is compressed; add .gz or .xz to its name")
+        if ahead.startswith((b"<?xml", b"<BIF")):
+            return self.error("this is XML, which is not read; save the model as plain BIF or UAI")
         if b"\0" in ahead:
             return self.error("this is not UTF-8 text; if it is UTF-16, save it as UTF-8")
         found = ahead.decode(errors="replace").strip()
         hint = ""
         if re.match(r"[-+]?\d+,\d+([eE][-+]?\d+)?(\s|$)", found):
             hint = "; write a decimal point, not a decimal comma, and put spaces between numbers"
-        elif self.line == 1 and re.match(r"\W*[^\W\d]", found):
+        elif re.match(rb"\S*\xc2\xa0", ahead):
+            hint = "; replace the no-break space with an ordinary one"
+        elif self.line == self.first_line and re.match(r"\W*[^\W\d]", found):
             hint = f"; if this is a title line, start it with {'//' if self.c_like else '#'}"
         return self.error(f"expected {wanted}, found {found!r}{hint}")
 
@@ -156,11 +171,23 @@ cdef class Scanner:
             value = 10 * value + (end[0] - 48)
             end += 1
         if not self.take_token(end):
-            raise self.unexpected(f"{what.format(index)} (a whole number)")
+            value = self.spelt_whole()
+            if value < 0:
+                raise self.unexpected(f"{what.format(index)} (a whole number)")
         if not least <= value <= most:
             allowed = f"{least}" if least == most else f"from {least} to {most}"
             raise self.error(f"{what.format(index)} is {value}; it must be {allowed}")
         return value
+
+    cdef int64_t spelt_whole(self) except -2:
+        """Read a whole number such as +2, 2.0 or, from numpy.savetxt, 2.0e+00; else return -1."""
+        cdef Decimal number
+        cdef const char* end = parse_decimal(self.at, &number)
+        if end == NULL:
+            return -1
+        value = float(self.at[:end - self.at])
+        is_whole = value.is_integer() and 0 <= value < 2.0**53
+        return <int64_t>value if is_whole and self.take_token(end) else -1
 
     cdef double energy(self, str what, object index) except? -1:
         """Read a weight; return minus its logarithm."""
@@ -188,7 +215,8 @@ cdef class Scanner:
     def text_until(self, bytes marks, str what, bint counts=True):
         """Return the text, less comments, before the next of ``marks`` outside double quotes.
 
-        Text that never ``counts`` as part of the model uses up the allowance for comments.
+        Text that never ``counts`` as part of the model uses up the allowance for comments. It may
+        hold an address, so there a comment cannot start within a word.
         """
         cdef bytearray text = bytearray()
         cdef bint quoted = False, blank = True
@@ -200,12 +228,12 @@ cdef class Scanner:
                 raise self.error(f"the file ends within {what}; it is cut short", opened)
             if not quoted and self.at[0] in marks:
                 break
-            if not quoted and blank and self.at_comment():
+            if not quoted and (counts or blank) and self.at_comment():
                 self.skip_comment()
                 continue
             quoted = self.at[0] != c"\n" and quoted != (self.at[0] == c'"')
             blank = self.kinds[<unsigned char>self.at[0]] != LETTER
-            self.line += self.at[0] == c"\n"
+            self.line += ends_line(self.at)
             text.append(<unsigned char>self.at[0])
             self.at += 1
         if not counts:

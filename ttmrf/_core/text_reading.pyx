@@ -69,14 +69,16 @@ def uai_scopes(
     return as_arrays((scope_start, scopes, table_start))
 
 
-def uai_tables(Scanner text, const int64_t[::1] table_start):
-    """Read each table's length and weights; return all their energies."""
+def uai_tables(Scanner text, const int64_t[::1] table_start, after_length=None):
+    """Read the tables, calling ``after_length`` between each one's length and its weights."""
     cdef bytearray energies = bytearray()
     cdef int64_t factor, entry, size
     cdef double* table
     for factor in range(table_start.shape[0] - 1):
         size = table_start[factor + 1] - table_start[factor]
         text.whole(size, size, "the length of the table of factor {}", factor)
+        if after_length is not None:
+            after_length()
         table, index = <double*>extend(energies, 8 * size), <object>factor
         for entry in range(size):
             table[entry] = text.energy("a weight of factor {}", index)

@@ -126,7 +126,8 @@ _NUMBER = r"(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d{1,2})?"
 
 
 def _positive(text: str) -> int:
-    return int(_match(r"0*[1-9]\d{0,17}", text, "a whole number, 1 or more")[0])
+    found = _match(r"(0*[1-9]\d{0,17})(?:e\+?(0?\d))?", text, "a whole number, 1 or more")
+    return int(found[1]) * 10 ** int(found[2] or 0)
 
 
 def _seconds(text: str) -> float:

@@ -55,7 +55,7 @@ def check(arguments: Namespace) -> None:
         if not arguments.plot.lower().endswith(_PICTURES):
             raise ModelError(f"--plot {arguments.plot}: use one of {', '.join(_PICTURES)}")
         if find_spec("matplotlib") is None:
-            raise ModelError("--plot needs matplotlib: pip install 'ttmrf[plot]'")
+            raise ModelError("--plot needs matplotlib: pip install matplotlib")
     taken = [path for path in (arguments.file, arguments.evidence) if path is not None]
     for path in (target, arguments.output, arguments.plot):
         if path is None:

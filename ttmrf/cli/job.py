@@ -57,5 +57,6 @@ class Job:
 
 def _typed(text: str, names: Sequence[Hashable]) -> Hashable:
     """Read a name as a number where the names are numbers. A file never mixes the two."""
-    is_number = text.strip().isdecimal() and len(text) < 20
-    return int(text) if is_number and names and not isinstance(names[0], str) else text
+    if names and isinstance(names[0], str):
+        return text if text == text.strip() or text in names else text.strip()
+    return int(text) if text.strip().isdecimal() and len(text) < 20 else text

@@ -12,7 +12,7 @@ import numpy as np
 
 from ttmrf.cli.destinations import output_form
 from ttmrf.cli.reports import Report
-from ttmrf.io.streams import writing
+from ttmrf.io.streams import standard_stream, writing
 
 _TERMINAL_ROWS = 50
 _CHARACTERS_AT_ONCE = 2**16
@@ -24,7 +24,8 @@ def deliver(report: Report, arguments: Namespace) -> None:
         _write(report, arguments.output, output_form(arguments))
     if arguments.plot is not None:
         _draw(report, arguments.plot)
-    _send(_shown(report, arguments), lambda text: print(end=text))
+    if arguments.output is None or standard_stream(arguments.output) != 1:
+        _send(_shown(report, arguments), lambda text: print(end=text))
 
 
 def _shown(report: Report, arguments: Namespace) -> Iterable[str]:

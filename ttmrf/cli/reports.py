@@ -66,6 +66,10 @@ class _Answer(Report):
 
 
 class _Sum(_Answer):
+    def _log_z(self) -> str:
+        """Leave out rounding noise, so that a network without evidence shows 0."""
+        return f"{round(self.result.log_z, 13) + 0.0:.15g}"
+
     def _accuracy(self) -> dict[str, str]:
         result = self.result
         self.status = ANSWERED if result.converged else SHORT_OF_TOLERANCE
@@ -76,7 +80,7 @@ class _Sum(_Answer):
 
 class LogZ(_Sum):
     def _summary(self) -> dict[str, str]:
-        summary = {"log Z": f"{self.result.log_z:.15g}"} | self._accuracy()
+        summary = {"log Z": self._log_z()} | self._accuracy()
         if not self.result.converged:
             summary["bounds"] = "{:.10g} to {:.10g}".format(*self.result.bounds)
         return summary
@@ -105,7 +109,7 @@ class Marginals(_Sum):
         return [marginal.tolist() for marginal in self.result.values()]
 
     def _summary(self) -> dict[str, str]:
-        log_z = f"{self.result.log_z:.15g} (error {self.result.log_z_error:.2g})"
+        log_z = f"{self._log_z()} (error {self.result.log_z_error:.2g})"
         return {"log Z": log_z} | self._accuracy()
 
     def fields(self) -> dict[str, Any]:

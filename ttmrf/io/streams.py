@@ -52,6 +52,8 @@ def reading(path: PathLike) -> Iterator[IO[bytes]]:
 
 def check_writable(path: PathLike) -> None:
     """Raise the OSError that writing to ``path`` is sure to meet, without touching it."""
+    if standard_stream(path):
+        return
     exists, folder = os.path.exists(path), os.path.dirname(os.path.realpath(path))
     code = 0
     if os.path.isdir(os.path.realpath(path)) or os.fspath(path).endswith(os.sep):
@@ -63,6 +65,15 @@ def check_writable(path: PathLike) -> None:
         code = code or (0 if os.access(folder, os.W_OK) else errno.EACCES)
     if code:
         raise OSError(code, os.strerror(code), os.fspath(path))
+
+
+def standard_stream(path: PathLike) -> int | None:
+    """Return 1 or 2 if ``path`` is where standard output or error goes, as /dev/stdout is."""
+    for descriptor in (1, 2):
+        with suppress(OSError):
+            if os.path.samestat(os.stat(path), os.fstat(descriptor)):
+                return descriptor
+    return None
 
 
 @contextmanager
@@ -88,8 +99,10 @@ def writing(path: PathLike) -> Iterator[IO[bytes]]:
 def _replacing(path: PathLike) -> Iterator[IO[bytes]]:
     check_writable(path)
     mode = os.stat(path).st_mode if os.path.exists(path) else None
-    if mode is not None and not stat.S_ISREG(mode):  # a pipe or a device must stay what it is
-        with open(path, "wb") as file:
+    descriptor = standard_stream(path)
+    # A pipe or a device must stay what it is, and a log that the shell opened must keep its lines.
+    if descriptor or (mode is not None and not stat.S_ISREG(mode)):
+        with open(descriptor or path, "wb", closefd=not descriptor) as file:
             yield file
         return
     target = os.path.realpath(path)

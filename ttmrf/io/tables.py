@@ -2,7 +2,9 @@
 
 import numpy as np
 
+from ttmrf._core.opengm_records import to_c_order
 from ttmrf._typing import Bools, Floats, Ints
+from ttmrf.io import limits
 from ttmrf.model.arrays import FactorArrays, running_total
 from ttmrf.model.blocks import ROW_SUM_TOLERANCE
 from ttmrf.model.variables import Variables
@@ -23,6 +25,21 @@ def table_factors(
         table_start,
         energies,
     )
+
+
+def from_first_fastest(arrays: FactorArrays) -> Floats:
+    """Return the energies of untied tables that were stored with their first axis fastest."""
+    firsts = arrays.scope_start[:-1]
+    shapes = np.insert(arrays.n_states[arrays.scope], firsts, arrays.orders).astype(np.uint64)
+    energies, starts = arrays.energies.copy(), firsts + np.arange(arrays.n_factors)
+    to_c_order(energies, shapes, starts, arrays.table_start, limits.MAX_TABLE_ORDER)
+    return energies
+
+
+def one_table_per_child(arrays: FactorArrays) -> bool:
+    """Return whether each variable comes last in exactly one scope, and no scope is empty."""
+    children = arrays.scope[arrays.scope_start[1:][arrays.orders > 0] - 1]
+    return len(np.unique(children)) == arrays.n_factors == len(arrays.n_states)
 
 
 def row_sums(arrays: FactorArrays) -> tuple[Floats, Ints]:

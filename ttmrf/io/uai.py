@@ -1,28 +1,19 @@
 """The model and evidence files of the UAI inference competitions."""
 
-import re
 from collections.abc import Hashable
 from typing import IO
-
-import numpy as np
 
 from ttmrf._core import text_reading, text_writing
 from ttmrf._core.scanner import Scanner
 from ttmrf.errors import FormatError
 from ttmrf.io import export, limits
-from ttmrf.io.tables import are_conditional, table_factors
+from ttmrf.io.tables import one_table_per_child, table_factors
+from ttmrf.io.uai_dialects import Dialect
 from ttmrf.model.model import Model
 from ttmrf.model.variables import MAX_TOTAL_STATES, Variables
 
-# pyAgrum does not order a table's entries as the standard says. Nothing in its files would show
-# the mistake, so they are known by the comments that it leaves.
-_FROM_PYAGRUM = re.compile(
-    rb"MARKOV\s+\d+ # nbr Nodes|BAYES\s+\d+\s+(\d+ )+\r?\n\d+\r?\n\d[\d ]*\d   # "
-)
-
 
 def read(stream: IO[bytes]) -> Model:
-    from_pyagrum = _FROM_PYAGRUM.match(stream.peek(2**13))  # type: ignore[attr-defined]
     text = Scanner(stream)
     directed = text.accept("bayes")
     if not directed and not text.accept("markov"):
@@ -30,30 +21,22 @@ def read(stream: IO[bytes]) -> Model:
     n_variables = text.whole(0, limits.MAX_VARIABLES, "the number of variables")
     what = "the state count of variable {}"
     names = Variables(text_reading.wholes(text, n_variables, 1, MAX_TOTAL_STATES, what))
+    dialect = Dialect(text, directed)
     n_factors = text.whole(0, limits.MAX_FACTORS, "the number of factors")
     scope_start, scope, table_start = text_reading.uai_scopes(
         text, n_factors, names.n_states, limits.MAX_TABLE_ORDER, limits.MAX_ENTRIES
     )
-    energies = text_reading.uai_tables(text, table_start)
+    energies = text_reading.uai_tables(text, table_start, dialect.after_length)
     if text.more():
         raise text.expected(f"the end of the file after {n_factors} tables")
     arrays = table_factors(names, scope_start, scope, table_start, energies)
-    if from_pyagrum and arrays.orders.max(initial=0) > 1 + directed:
-        raise FormatError(
-            "pyAgrum seems to have written this file, and it puts the entries of a table in "
-            "another order than the UAI format does; save it as .bif, or use ttmrf.from_pyagrum"
-        )
-    if directed:
-        arrays.is_cpt[:] = are_conditional(arrays)
+    dialect.standardise(arrays)
     return Model.from_arrays(names, arrays)
 
 
 def write(model: Model, stream: IO[bytes]) -> None:
     arrays = export.as_weights(export.only_tables(model).arrays)
-    directed = bool(arrays.n_factors and arrays.is_cpt.all())
-    if directed:
-        children = arrays.scope[arrays.scope_start[1:] - 1]
-        directed = np.array_equal(np.sort(children), np.arange(len(arrays.n_states)))
+    directed = arrays.n_factors and arrays.is_cpt.all() and one_table_per_child(arrays)
     stream.write(b"BAYES\n" if directed else b"MARKOV\n")
     text_writing.uai_body(stream.write, arrays)
 

@@ -17,6 +17,7 @@ from ttmrf.model.model import Model
 from ttmrf.model.variables import MAX_TOTAL_STATES, Variables, preview
 
 _BETWEEN_COMMAS = re.compile(r'"[^"]*"|[^,"\s](?:[^,"]*[^,"\s])?')
+_INTERVALS = re.compile(r"[(\[][^,]*,[^,]*[)\]]|" + _BETWEEN_COMMAS.pattern)
 _BETWEEN_BLANKS = re.compile(r'"[^"]*"|[^,"\s]+')
 _FAMILY = re.compile(r'((?:"[^"]*"|[^|"])*)\|(.*)', re.DOTALL)
 
@@ -26,8 +27,13 @@ def read(stream: IO[bytes]) -> Model:
 
 
 def _names(text: str, count: int | None) -> list[str]:
-    """Split a list at its commas or, unless that gives ``count`` names, at its blanks too."""
+    """Split a list at its commas or, unless that gives ``count`` names, at its blanks too.
+
+    A comma within an interval, such as (0, 5], is kept if the count calls for it.
+    """
     names = _BETWEEN_COMMAS.findall(text)
+    if count is not None and len(names) > count:
+        names = _INTERVALS.findall(text)
     if len(names) != count and (count is not None or "," not in text):
         names = _BETWEEN_BLANKS.findall(text)
     return [name.strip('"') for name in names] if '"' in text else names
@@ -48,6 +54,7 @@ class _Reader:
             self._take("{")
             while not text.accept("}"):
                 self._property("a property or }")
+            text.accept(";")
         while text.more() or not self.states:
             if text.accept("variable"):
                 self._variable()
@@ -55,6 +62,7 @@ class _Reader:
                 self._probability()
             else:
                 raise text.expected("a variable or probability block")
+            text.accept(";")
         return self._model()
 
     def _take(self, mark: str, wanted: str = "") -> None:
@@ -84,7 +92,7 @@ class _Reader:
         if not count == len(states) == len(self.states[name]):
             raise text.error(f"{name!r} needs {count} distinct states; it has {preview(states)}")
         self._take("}")
-        self._take(";")
+        text.accept(";")
         while not text.accept("}"):
             self._property("a property or }")
 
@@ -161,7 +169,7 @@ class _Reader:
             row = self._lookup(listed, parents)
             if row is not None:
                 return row
-            if listed.count("(") <= listed.count(")") or len(listed) > 4096:
+            if sum(map(listed.count, "([")) <= sum(map(listed.count, ")]")) or len(listed) > 4096:
                 break
             listed += ")"  # it belongs to a name, such as (0-5)
         states = _names(listed, len(parents))

@@ -13,7 +13,7 @@ from ttmrf.io.export import conditionals, only_tables
 from ttmrf.model.model import Model
 from ttmrf.model.variables import preview
 
-_NEEDS_QUOTES = re.compile(r"^$|[\s,;|(){}]|(?:^|[][])/[/*]")
+_NEEDS_QUOTES = re.compile(r"^$|[\s,;|(){}]|/[/*]")
 _IMPOSSIBLE = re.compile(r'["\n\r\0\ud800-\udfff]')
 
 

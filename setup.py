@@ -36,7 +36,7 @@ def extensions():
     sources[SUPPORT] = Path("ttmrf/_core/_support.c")
     return cythonize(
         [
-            Extension(name, [source.as_posix()], extra_compile_args=FLAGS)
+            Extension(name, [source.as_posix()], libraries=["m"], extra_compile_args=FLAGS)
             for name, source in sorted(sources.items())
         ],
         build_dir=f"{BUILD}/cython",

@@ -17,9 +17,9 @@ from ttmrf.inference.query import Evidence
 from ttmrf.inference.sharing import SharedWork, shared_work
 from ttmrf.model.model import Model
 
-# A shorter query mostly holds the GIL, and a second thread would only slow it.
-_WORTH_A_THREAD = 5e-4  # seconds
-_QUICK_STREAK = 3  # of such rows, after which a helping thread leaves
+# Part of every row holds the GIL, so quick rows are only slowed by more threads.
+_WORTH_A_THREAD = 5e-4  # seconds of a row, for each thread beyond the first
+_PATIENCE = 3  # rows too quick for it, after which a thread leaves
 
 _MOST_TASKS, _FEWEST_TASKS = 128, 8
 _BYTES_SENT = 2**29  # each task takes its own copy of a shared model
@@ -91,31 +91,31 @@ def run_here(work: Rows, outcomes: list[Outcome | None], advance: Advance) -> No
     n_threads = max(min(threads, len(work.rows)), 1)
     budget, pending = work.budget(threads, n_threads), iter(range(len(work.rows)))
 
-    def quick_streaks() -> Iterator[int]:
-        """Answer the next rows; after each, yield how many in a row have been quick."""
-        streak = 0
+    def helpers_wanted() -> Iterator[float]:
+        """Answer the next rows; after each, yield how many more threads such rows can use."""
         for index in pending:
             started = time.thread_time()  # which waiting for the GIL does not advance
             outcomes[index] = work.answer(index, budget)
-            streak = streak + 1 if time.thread_time() - started < _WORTH_A_THREAD else 0
             advance(1)
-            yield streak
+            yield (time.thread_time() - started) / _WORTH_A_THREAD
 
-    def help_out() -> None:
+    def help_out(number: int) -> None:
         try:
-            for streak in quick_streaks():
-                if streak >= _QUICK_STREAK:
+            unwanted = 0
+            for wanted in helpers_wanted():
+                unwanted = unwanted + 1 if wanted < number else 0
+                if unwanted == _PATIENCE:
                     return
         except BaseException as raised:
             work.whole.cancel(raised)
 
     with ThreadPoolExecutor(max(n_threads - 1, 1)) as pool:
         try:
-            helpers: list[Future[None]] = []
-            for streak in itertools.chain([0], quick_streaks()):
-                if streak == 0:
-                    helpers = [helper for helper in helpers if not helper.done()]
-                    helpers += [pool.submit(help_out) for _ in range(n_threads - 1 - len(helpers))]
+            helpers = [pool.submit(help_out, number) for number in range(1, n_threads)]
+            for wanted in helpers_wanted():
+                for i, helper in enumerate(helpers[: int(wanted)]):
+                    if helper.done():
+                        helpers[i] = pool.submit(help_out, i + 1)
             while wait(helpers, _REFRESH).not_done:
                 advance(0)
         except BaseException as raised:

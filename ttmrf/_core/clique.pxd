@@ -1,3 +1,5 @@
+from cpython.ref cimport PyObject
+
 from ttmrf._core.arena cimport Arena
 from ttmrf._core.graph cimport GraphView
 from ttmrf._core.overlap cimport Partial
@@ -14,6 +16,7 @@ cdef struct Clique:
     const Partial* left   # everything outside the window
     const Partial* right
     Arena* scratch
+    PyObject* budget
     # Set by `contract`, by slot: where each message's core is, and the partials on either side.
     const Core** first_at
     const Core** second_at
@@ -25,7 +28,7 @@ cdef struct Clique:
 
 # Sum over the clique. With `marginals`, also write the distribution of the variable that the step
 # sums out, and into `early` those of the variables that it brings in. With `keep_partials`,
-# `factor_marginal` may follow. These return 0, or -1 if memory ran out.
+# `factor_marginal` may follow. These return 0, or -1 if memory or time ran out.
 cdef int contract(Clique* clique, const GraphView* g, double* marginals, double* early,
                   bint keep_partials) noexcept nogil
 

@@ -3,11 +3,22 @@
 from libc.math cimport exp
 
 from ttmrf._core.arena cimport Mark, release, take_bytes
+from ttmrf._core.budget cimport Budget
 from ttmrf._core.overlap cimport close_mode, meet, open_mode, rescale
+
+cdef double WORTH_A_CHECK = 2e4  # multiplications
+
+
+cdef inline bint out_of_time(Clique* c, const Partial* partial, int slot) noexcept nogil:
+    cdef const Gate* gate = &c.gates[slot]
+    cdef double work = <double>partial.first * partial.second * gate.left * gate.states * gate.right
+    return work > WORTH_A_CHECK and (<Budget>c.budget).spent()
 
 
 cdef inline int open_slot(Clique* c, const Partial* partial, int slot,
                           Partial* opened) noexcept nogil:
+    if out_of_time(c, partial, slot):
+        return -1
     return open_mode(partial, c.first_at[slot], &c.gates[slot], True, True, opened, c.scratch)
 
 
@@ -20,6 +31,8 @@ cdef inline int pass_slot(Clique* c, const Partial* partial, int slot, bint righ
                           Partial* result) noexcept nogil:
     cdef Partial opened
     cdef const Gate* gate = &c.gates[slot]
+    if out_of_time(c, partial, slot):
+        return -1
     return (open_mode(partial, c.first_at[slot], gate, False, rightwards, &opened, c.scratch)
             or close_mode(&opened, gate, c.second_at[slot], -1, rightwards, result, c.scratch))
 

@@ -20,6 +20,7 @@ cdef double FORBIDDEN = 1e300  # stands for +inf where differences are taken
 cdef double MAX_MESSAGE = 1e4  # keeps the rewritten energies' rounding far below any tolerance
 cdef double SETTLED = 0.4
 cdef int MAX_SWEEPS = 40
+cdef Py_ssize_t FACTORS_BETWEEN_CHECKS = 1024
 
 
 cdef inline double soft_minimum(double a, double b) noexcept nogil:
@@ -142,8 +143,13 @@ cdef void rewrite_factor(Propagation* p, Py_ssize_t f, const double* messages,
 
 
 def gauged(Graph graph, Budget budget, double coldness=1.0):
-    """Return a graph with ``coldness`` times the same energies, spread in that way."""
+    """Return a graph with ``coldness`` times the same energies, spread in that way.
+
+    Tied tables become copies, so this raises MemoryError if those do not fit.
+    """
     cdef GraphView* g = &graph.view
+    if 8 * g.entry_start[g.n_factors] > budget.memory // 4:
+        raise MemoryError
     beliefs = coldness * graph.unary
     if g.n_factors == 0:
         return Graph(graph.n_states, beliefs, graph.scope_start, graph.scope, graph.table_start,
@@ -168,9 +174,11 @@ def gauged(Graph graph, Budget budget, double coldness=1.0):
         for sweep in range(MAX_SWEEPS):
             change = 0
             for i in range(g.n_factors):
+                if i % FACTORS_BETWEEN_CHECKS == 0 and budget.spent():
+                    break
                 f = g.n_factors - 1 - i if sweep % 2 else i
                 change = max(change, update(&p, f, weights[f], &messages[message_start[f]]))
-            if change < SETTLED or budget.spent():
+            if change < SETTLED:
                 break
         share_beliefs(&p, &shares[0])
         for f in range(g.n_factors):

@@ -62,7 +62,7 @@ cdef void forget(Overlap* overlap, const Message* message, const Change* change,
 
 
 cdef const Partial* from_end(Overlap* overlap, bint rightwards, int n_modes,
-                           Arena* scratch) noexcept nogil:
+                             Arena* scratch) noexcept nogil:
     cdef int i
     cdef Partial* partial
     cdef const Partial* reached

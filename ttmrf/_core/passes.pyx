@@ -263,11 +263,13 @@ cdef class Worker:
         cdef Clique clique
         cdef Mark mark = self.mover.scratch.top
         clique.step, clique.gates, clique.scratch = step, gates, &self.mover.scratch
+        clique.budget = self.mover.budget
         clique.first, clique.second = self.live.cores + step.start, self.recorded.cores + step.start
         clique.left = from_end(&self.overlap, True, step.start, clique.scratch)
         clique.right = from_end(&self.overlap, False, self.live.size - end, clique.scratch)
         check(clique.left == NULL or clique.right == NULL)
-        check(contract(&clique, g, self.run.outputs[0], self.run.outputs[1], self.run.want >= 2))
+        self.check_limits(
+            contract(&clique, g, self.run.outputs[0], self.run.outputs[1], self.run.want >= 2))
         if self.run.want >= 2 and step.factor >= 0:
             self.write_factor(&clique, step.factor)
         elif self.run.want >= 2 and step.variable >= 0:
@@ -286,12 +288,17 @@ cdef class Worker:
     cdef int write_factor(self, Clique* clique, Py_ssize_t factor) except -1 nogil:
         cdef GraphView* g = &self.run.operators.graph.view
         cdef double* table = self.run.outputs[2] + g.entry_start[factor]
-        return check(factor_marginal(clique, g, factor, table))
+        return self.check_limits(factor_marginal(clique, g, factor, table))
+
+    cdef inline int check_limits(self, int failed) except -1 nogil:
+        if failed and self.run.budget.spent():
+            raise TimeoutError
+        return check(failed)
 
     cdef double log_overlap(self, int bond, double* cancellation) except? -1 nogil:
         cdef const Partial* left = from_end(&self.overlap, True, bond, &self.mover.scratch)
         cdef const Partial* right = from_end(&self.overlap, False, self.live.size - bond,
-                                           &self.mover.scratch)
+                                             &self.mover.scratch)
         check(left == NULL or right == NULL)
         cdef double value = meet(left, right)
         cancellation[0] = left.norm * right.norm / fabs(value)

@@ -5,6 +5,7 @@ import numpy as np
 from libc.math cimport exp, log
 from libc.stdint cimport int32_t, int64_t, uint8_t
 
+from ttmrf._core.budget cimport Budget
 from ttmrf._core.graph cimport Graph, address
 from ttmrf._core.neighbours cimport Neighbours
 
@@ -15,17 +16,17 @@ cdef int SEARCHES_FOR_AN_END = 6
 
 def sweep_order(Graph graph):
     """Return a quickly found order with a short front, however the variables are numbered."""
-    return best_sweep(Neighbours(graph), False)
+    return best_sweep(Neighbours(graph))
 
 
-def best_sweep(Neighbours near, bint thorough):
-    """Return the candidate order with the least front; ``thorough`` tries slower ones too."""
+def best_sweep(Neighbours near, Budget search=None):
+    """Return the candidate order with the least front; slower ones join while ``search`` lasts."""
     levels = Levels(near)
     candidates = [levels.zigzag(), levels.order, np.arange(near.n, dtype=np.int32)]
-    if thorough:
+    if search is not None and not search.spent():
         height = levels.smoothed_depth()
         candidates += [greedy_order(near, levels.component, pull * height)
-                       for pull in (0.01, 0.3, 3.0, -0.01, -0.3, -3.0)]
+                       for pull in (0.01, 0.3, 3.0, -0.01, -0.3, -3.0) if not search.spent()]
     costs = [front_cost(near, order) for order in candidates]
     costs[0] -= 0.5  # its steps follow one another along the front, which trains do faster
     return candidates[costs.index(min(costs))]

@@ -101,6 +101,8 @@ class Controller:
         plans: Plans | None = None,
         executor: "Executor | None" = None,
     ) -> None:
+        if not task.graph.n_variables:  # nothing is left to do, so no limit can be in the way
+            budget = Budget()
         self.task, self.budget, self.plans, self.executor = task, budget, plans, executor
         self.method = method if task.graph.n_factors else "auto"
         self.allowed = budget.remaining
@@ -169,7 +171,8 @@ class Controller:
         rival = preference * bid + self.task.sampling_seconds
         if rival < _REPLANNING * self._planned_against:
             return None
-        self._planned_against = rival
+        # A plan must also beat the clock, so no later rival could call for a longer search.
+        self._planned_against = rival if rival < self.work.remaining else math.inf
         return self._plan_tables(rival, self.work)
 
     def _plan_tables(self, rival: float, budget: Budget) -> TablePlan | None:

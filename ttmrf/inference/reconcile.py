@@ -16,6 +16,7 @@ def reconcile(estimates: Sequence[Estimate], task: Task, method: str) -> tuple[E
     """Return the most accurate estimate, with everyone's bounds, and its place in the list.
 
     Under a ``method`` other than "auto" the bounds limit its error, but leave its value alone.
+    They cannot give samples, so for those too any engine's estimate comes first.
     """
     lower = max(estimate.bounds[0] for estimate in estimates)
     upper = min(estimate.bounds[1] for estimate in estimates)
@@ -30,7 +31,7 @@ def reconcile(estimates: Sequence[Estimate], task: Task, method: str) -> tuple[E
 
     def rank(place: int) -> tuple[bool, bool, bool, float, float]:
         estimate = estimates[place]
-        unasked = method != "auto" and estimate.method == "bounds"
+        unasked = estimate.method == "bounds" and (method != "auto" or task.sampling_seconds > 0)
         # Among errors that say nothing, the beam with the best lower bound has found most weight.
         leads = estimate.method == "beam" and estimate.bounds[0] == lower
         vague = not telling(estimate)

@@ -107,10 +107,13 @@ def plan_tables(
 
 def table_size(graph: Graph, *, order: Ints | None = None, hints: Sequence[Ints] = ()) -> TableSize:
     """Measure ``order``, or the best that is quickly found, however wide it is."""
-    search = _Search(graph, Budget(), Want.LOG_Z, math.inf, 0)
+    budget = Budget()
+    search = _Search(graph, budget, Want.LOG_Z, math.inf, 0)
     search.choose_order(forest_order(graph) if order is None else order, hints)
     if search.size is _UNMEASURED:
         search.consider(sweep_order(graph))
+    if budget.interruption is not None:
+        raise budget.interruption
     return search.size
 
 
@@ -185,16 +188,16 @@ class _Search:
         for order in (np.arange(graph.n_variables, dtype=np.int32), *hints):
             self.consider(order)
         linear = 1e-5 + 4e-8 * len(graph.scope)  # about what each of the quick searches takes
-        if _SAVING_SHARE * (self.order_seconds - self.floor) < linear:
+        if _SAVING_SHARE * (self.order_seconds - self.floor) < linear or not self.budget.remaining:
             return
         for_a_tree = linear + 1e-7 * graph.n_variables
         finished = self.try_greedy(False, max(self.allowance(self.order_seconds), for_a_tree))
-        if self.allowance(self.order_seconds) > linear:
+        if self.allowance(self.order_seconds) > linear and self.budget.remaining:
             self.consider(sweep_order(graph))
         # On a large graph that has defeated both, the least fill would fail too, and slowly.
         promising = finished or self.size.log2_entries <= self.hopeful_bits or linear < 1e-3
         allowance = self.allowance(self.order_seconds)
-        if promising and allowance > 3 * linear:
+        if promising and allowance > 3 * linear and self.budget.remaining:
             self.try_greedy(True, min(allowance, 0.01 + 100 * linear))
 
     def plan(self, improve: bool) -> TablePlan | None:

@@ -67,10 +67,14 @@ class _Traces:
         self.lost, self.lost_squared = float(lost.sum()) / 2, float(np.vdot(lost, lost)) / 2
         self.magnified = min(float((np.minimum(cancellation, 1e100) ** 2 @ lost).sum()) / 2, 1.0)
         # Under enough cancellation the corrections are noise, and no longer cancel any error.
-        noise = min(1e-14 * float(cancellation.max()), 1.0)
+        most_cancellation = min(float(cancellation.max()), 1e100)
+        noise = min(1e-14 * most_cancellation, 1.0)
         if not local:  # a long window can hide its cancellation inside itself
             noise = max(noise, math.exp(min(-14 - float(trace["log_overlap"].min()), 0.0)))
         self.uncancelled = noise * self.corrections
+        if most_cancellation > 1e3:  # so is any correction that what was dropped cannot explain
+            unexplained = corrections[corrections > most_cancellation * self.most_dropped]
+            self.uncancelled += float(np.linalg.norm(unexplained)) / 2
 
     # The weights below were fitted so that the figures cover 98% of the true errors of 3,000 runs
     # at fixed ranks, on the families of `python -m benchmarks calibration` and on others.

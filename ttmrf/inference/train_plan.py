@@ -35,8 +35,10 @@ def is_local(schedule: Schedule) -> bool:
 
 def lattice_sweep(graph: Graph, budget: Budget) -> list[Schedule]:
     """Return the quick sweep if all its steps are local, as nothing would then beat it."""
+    if not budget.remaining:
+        return []
     near = Neighbours(graph)
-    order = best_sweep(near, False)
+    order = best_sweep(near)
     planar_front = 1.5 * math.sqrt(graph.n_variables) * math.log(graph.n_states.max())
     if front_cost(near, order) > planar_front + 3:
         return []
@@ -51,13 +53,15 @@ def plan_schedules(
     trees: bool = True,
 ) -> list[Schedule]:
     """Return the schedules that fit the budget, cheapest first. A given ``order`` is kept."""
+    if order is None and (found := lattice_sweep(graph, budget)):
+        return found
+    if not budget.remaining:
+        return []
     near = Neighbours(graph)
     if order is None:
-        if found := lattice_sweep(graph, budget):
-            return found
-        sweeps = [best_sweep(near, True), *(np.asarray(hint, np.int32) for hint in hints)]
+        sweeps = [best_sweep(near, budget), *(np.asarray(hint, np.int32) for hint in hints)]
         found = _sweep(near, min(sweeps, key=lambda sweep: front_cost(near, sweep)), budget)
-        order = _least_fill(graph, budget, found) if trees else None
+        order = _least_fill(graph, budget, found) if trees and budget.remaining else None
     else:
         order = np.ascontiguousarray(order, np.int32)
         found = _sweep(near, order, budget)
@@ -73,7 +77,7 @@ def _schedule(near: Neighbours, paths: tuple[Ints, Ints, Ints], budget: Budget) 
 
 def _sweep(near: Neighbours, order: Ints, budget: Budget) -> list[Schedule]:
     with suppress(*TRAIN_FAILURES):
-        if front_cost(near, order) < _WIDEST_FRONT:
+        if budget.remaining and front_cost(near, order) < _WIDEST_FRONT:
             return [_schedule(near, one_path(order), budget)]
     return []
 

@@ -75,7 +75,8 @@ class Trains(Engine):
             share,
             early_gauge,
         )
-        if not schedules and task.order is None and not task.sampling_seconds:
+        peelable = task.order is None and not task.sampling_seconds and self._core is None
+        if not schedules and peelable:
             self._core = Core(task, budget)
             if (answer := self._core.finished()) or self._core.task is None:
                 return answer
@@ -136,8 +137,13 @@ class Trains(Engine):
         self.tol = max(min(tol, 1e-3) * 10**-excess, _FINEST)
         best, least = None, math.inf
         for schedule in self.schedules:
-            operators = Operators(schedule, graph, budget.memory // 8)
-            run = self._passes(operators, budget)
+            try:
+                operators = Operators(schedule, graph, budget.memory // 8)
+                run = self._passes(operators, budget)
+            except (MemoryError, TimeoutError):
+                if best is None:
+                    raise
+                break
             error = math.inf if run is None else task.error_of(run.estimate)
             if self.operators is None or error < least:
                 self.operators, best, least = operators, run, error
@@ -156,6 +162,8 @@ class Trains(Engine):
                 unseen = max(unseen, change)
             elif 4 * error < last.error < 0.1:  # a far coarser run was already this close
                 error = min(error, max(2 * change, error / 10, run.rounding))
+        if self.task.has_zeros and error + unseen >= 1:  # it may be all that is left of Z = 0
+            unseen = math.inf
         return replace(
             estimate,
             error=error + unseen,

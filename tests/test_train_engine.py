@@ -58,7 +58,7 @@ def test_passes_are_exact_in_any_order_when_nothing_is_dropped(tree, model, seed
     near, budget = Neighbours(prepared.graph), Budget()
     order = np.random.default_rng(seed).permutation(prepared.graph.n_variables).astype(np.int32)
     paths = tree_paths(near, order, 2**30) if tree else one_path(order)
-    operators = Operators(Schedule(near, paths, budget), gauged(prepared.graph, budget), 2**30)
+    operators = Operators(Schedule(near, paths, budget), gauged(prepared.graph, budget), budget)
     run = run_passes(operators, 1e-14, 1000, Want.FACTORS, budget)
     assert_matches(run.estimate, exact, prepared)
 

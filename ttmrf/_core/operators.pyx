@@ -4,23 +4,31 @@ from libc.math cimport INFINITY, exp
 
 from ttmrf._core.allocation cimport claim
 from ttmrf._core.arena cimport close_arena, open_arena
+from ttmrf._core.budget cimport Budget
 from ttmrf._core.graph cimport GraphView
+
+cdef size_t BYTES_BETWEEN_CHECKS = 1 << 20
 
 
 cdef class Operators:
-    """The gates of ``schedule`` for the energies of ``graph``. Raises MemoryError past a limit."""
+    """The gates of ``schedule`` for ``graph``. Raises MemoryError or TimeoutError at a limit."""
 
-    def __init__(self, Schedule schedule, Graph graph, size_t memory):
+    def __init__(self, Schedule schedule, Graph graph, Budget budget):
         cdef GraphView* g = &graph.view
         self.schedule, self.graph = schedule, graph
-        open_arena(&self.arena, memory)
+        open_arena(&self.arena, budget.memory // 8)
         self.gates = <Gate**>claim(&self.arena, schedule.n_steps * sizeof(Gate*))
         self.place = <int32_t*>claim(&self.arena, g.n_variables * sizeof(int32_t))
         cdef long double log_scale = -graph.constant
         cdef Py_ssize_t k, i
+        cdef size_t checked = 0
         cdef Step* step
         with nogil:
             for k in range(schedule.n_steps):
+                if self.arena.held > checked + BYTES_BETWEEN_CHECKS:
+                    checked = self.arena.held
+                    if budget.spent():
+                        raise TimeoutError
                 step = &schedule.steps[k]
                 self.gates[k] = <Gate*>claim(&self.arena, step.n_slots * sizeof(Gate))
                 for i in range(step.n_slots):

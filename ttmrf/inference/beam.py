@@ -77,7 +77,7 @@ def _guide(
         if attempt:
             warmth /= 2
             warm = gauged(graph, budget, warmth)
-        operators = Operators(sweep, warm, budget.memory // 8)
+        operators = Operators(sweep, warm, budget)
         try:
             run = run_passes(operators, _GUIDE_TOL, rank, Want.LOG_Z, budget)
         except FloatingPointError:

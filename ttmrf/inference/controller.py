@@ -17,7 +17,7 @@ from ttmrf.inference.estimate import Estimate
 from ttmrf.inference.reconcile import QUICK_BOUNDS, reconcile
 from ttmrf.inference.table_plan import TablePlan, plan_tables, table_size
 from ttmrf.inference.tables import sum_tables
-from ttmrf.inference.twins import sum_twins
+from ttmrf.inference.twins import plan_twins, sum_twins
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor
@@ -34,6 +34,8 @@ _ON_OTHER_GRAPHS = 12.0  # ranks grow fast there,
 _WITH_HARD_ZEROS = 50.0  # and rounding cannot keep a zero
 
 _REPLANNING = 4.0  # tables are planned again once the bid that they must beat has grown so much
+_EARLY = 20.0  # and against the whole time limit, once that is only so many times the bid
+_MARGIN = 2.0  # times its prediction that a table plan may take
 _OVERRUN = 8.0  # times its bid
 _ROUGH = 0.1  # an error above this is worth checking against bounds at once
 _RESERVE = 0.08  # of the time limit, for those bounds
@@ -109,7 +111,8 @@ class Controller:
         self.work = budget.share(self.allowed * (1 - _RESERVE))
         self.found: list[tuple[Estimate, Source]] = []
         self.trains: Trains | None = None
-        self._planned_against = 0.0
+        self._planned_against = 0.0  # infinite once tables have had their last search
+        self._waiting: TablePlan | None = None
 
     def solve(self) -> Answer:
         try:
@@ -135,7 +138,9 @@ class Controller:
         """Return what ``solve`` would run first."""
         from ttmrf.inference.trains import Trains
 
-        if plan := self._exact_plan() if self.method == "exact" else self._opening_plan():
+        if self.method == "exact":
+            return self._twins_plan() or self._exact_plan()
+        if self.method == "auto" and (plan := self._opening_plan() or self._twins_plan()):
             return plan
         self.trains = Trains(self.task, first_bid(self.task.graph))
         if self.trains.attempt(self.work) is not None:  # every message was a small table
@@ -162,18 +167,25 @@ class Controller:
 
     def _tables_against(self, bid: float) -> TablePlan | None:
         """Return a table plan that beats what the others will have cost, if there is one."""
-        if self.method != "auto" or self._planned_against == math.inf:
+        if self.method != "auto":
             return None
         if self.task.has_zeros:
             preference = _WITH_HARD_ZEROS
         else:
             preference = _ON_LATTICES if not self.trains or self.trains.local else _ON_OTHER_GRAPHS
         rival = preference * bid + self.task.sampling_seconds
-        if rival < _REPLANNING * self._planned_against:
+        missed = _EARLY * bid if self.found else 0.0
+        if max(rival, missed) >= self.allowed and self._planned_against < math.inf:
+            self._planned_against = math.inf
+            self._waiting = self._plan_tables(math.inf, self.work)
+        elif math.inf > rival >= _REPLANNING * self._planned_against:
+            self._planned_against = rival
+            self._waiting = self._plan_tables(rival, self.work)
+        plan = self._waiting
+        # A slow plan waits for the others to fail, but not until it can no longer finish.
+        if plan is None or rival < plan.seconds < (self.work.remaining - bid) / _MARGIN:
             return None
-        # A plan must also beat the clock, so no later rival could call for a longer search.
-        self._planned_against = rival if rival < self.work.remaining else math.inf
-        return self._plan_tables(rival, self.work)
+        return plan
 
     def _plan_tables(self, rival: float, budget: Budget) -> TablePlan | None:
         task = self.task
@@ -198,7 +210,7 @@ class Controller:
     def _run_tables(self, plan: TablePlan, budget: Budget) -> bool:
         budget.report(f"tables of width {plan.width}")
         estimate = sum_tables(self.task.graph, plan, self.task.want, budget, self.executor)
-        self._planned_against = math.inf
+        self._planned_against, self._waiting = math.inf, None
         if estimate is not None:
             self.found.append((estimate, plan))
         return estimate is not None and estimate.error < math.inf
@@ -208,11 +220,17 @@ class Controller:
         plan = self._opening_plan()
         return (plan is not None and self._run_tables(plan, self.work)) or self._run_twins()
 
+    def _twins_budget(self) -> Budget:
+        """Merged variables follow no order of the user's, and cannot be sampled."""
+        usable = self.task.order is None and not self.task.sampling_seconds
+        return self.work.share(self.allowed / 3 if usable else 0.0)
+
+    def _twins_plan(self) -> TablePlan | None:
+        planned = plan_twins(self.task.graph, self.task.want, self._twins_budget())
+        return planned[1] if planned else None
+
     def _run_twins(self) -> bool:
-        task = self.task
-        if task.order is not None or task.sampling_seconds:
-            return False
-        estimate = sum_twins(task.graph, task.want, self.work.share(self.allowed / 3))
+        estimate = sum_twins(self.task.graph, self.task.want, self._twins_budget())
         if estimate is None or estimate.error == math.inf:
             return False
         self.found.append((estimate, None))
@@ -256,7 +274,7 @@ class Controller:
         """
         bid, started = engine.seconds, time.perf_counter()
         allowed = math.inf
-        if self.method == "auto" and self._planned_against < math.inf:
+        if self.method == "auto" and (self._waiting or self._planned_against < math.inf):
             allowed = max(_OVERRUN * bid, self.work.remaining / 4)
         share = self.work.share(allowed)
         estimate = engine.attempt(share)

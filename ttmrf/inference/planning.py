@@ -60,7 +60,7 @@ def plan(model: Model, evidence: Evidence = None, **options: Unpack[QueryOptions
         chosen, n = controller.first_plan(), task.graph.n_variables
         raise_if_interrupted(budget, None)
     if isinstance(chosen, TablePlan):
-        bits = table_size(task.graph, order=chosen.order).log2_entries
+        bits = table_size(chosen.tree.graph, order=chosen.order).log2_entries
         cost = chosen.seconds, chosen.memory
         return Plan(n, "tables", "tree", chosen.width, bits, chosen.n_slices, 0, *cost)
     size = table_size(task.graph, order=task.order, hints=task.hints)

@@ -30,6 +30,7 @@ from ttmrf.inference.train_plan import (
 _FINEST = 1e-30
 _MILD = 4.5  # the total coupling on a variable up to which a small part of a message stays small
 _WORTH_A_THREAD = 2000  # factors, for the gauge to be found while the sweep is laid out
+_COSTLY = 1.0  # seconds
 _PILOT_SPREAD = 2.0  # schedules within this factor of the cheapest get a pilot run
 
 
@@ -57,9 +58,9 @@ class Trains(Engine):
         try:
             return self._run(budget) if self.schedules else self._plan(budget)
         except MemoryError:
-            if self.schedules and not self.errors and self.rank > 1:  # a rough answer beats none
+            if self.operators and not self.errors and self.rank > 1:  # a rough answer beats none
                 self.rank = self._most_rank = self.rank // 2
-                self.seconds = pass_seconds(self.schedules[0], self.rank)
+                self.seconds = pass_seconds(self.operators.schedule, self.rank)
         except TimeoutError:
             pass
         return None
@@ -138,14 +139,15 @@ class Trains(Engine):
         best, least = None, math.inf
         for schedule in self.schedules:
             try:
-                operators = Operators(schedule, graph, budget.memory // 8)
+                operators = Operators(schedule, graph, budget)
+                self.operators = self.operators or operators
                 run = self._passes(operators, budget)
             except (MemoryError, TimeoutError):
                 if best is None:
                     raise
                 break
             error = math.inf if run is None else task.error_of(run.estimate)
-            if self.operators is None or error < least:
+            if best is None or error < least:
                 self.operators, best, least = operators, run, error
             if least <= task.tol:
                 break
@@ -176,13 +178,21 @@ class Trains(Engine):
         growth = 2.0 if self.rank < 64 else 1.5
         rank = min(int(self.rank * growth), self._most_rank) if capped else self.rank
         tol = max(self.tol * tightening, _FINEST)
-        stuck = len(self.errors) >= 4 and self.rank >= 64 and self.errors[-1] > 0.1
-        stuck = stuck and not self.errors[-1] < self.errors[-3] / 2
-        if stuck or (rank == self.rank and (tol == self.tol or (capped and len(self.errors) > 1))):
+        if rank == self.rank and (tol == self.tol or (capped and len(self.errors) > 1)):
             return
         typical_rank = min(typical_rank * (growth if rank > self.rank else 1.4), rank)
-        self.rank, self.tol = rank, tol
-        self.seconds = pass_seconds(self.operators.schedule, typical_rank)
+        seconds = pass_seconds(self.operators.schedule, typical_rank)
+        if not self._is_stuck(seconds):
+            self.rank, self.tol, self.seconds = rank, tol, seconds
+
+    def _is_stuck(self, next_seconds: float) -> bool:
+        """Whether the error is large and has stopped falling. Cheap attempts get more chances."""
+        errors = self.errors
+        if len(errors) >= 4 and self.rank >= 64 and errors[-1] >= max(errors[-3] / 2, 0.1):
+            return True
+        # With hard zeros the error can drop all at once, when the rank holds every constraint.
+        costly = next_seconds > _COSTLY and not self.task.has_zeros
+        return costly and len(errors) >= 2 and errors[-1] >= max(errors[-2] / 2, 10.0)
 
     def sample(
         self, n: int, rng: np.random.Generator, budget: Budget
@@ -194,7 +204,7 @@ class Trains(Engine):
             sweeps = plan_schedules(task.graph, budget, task.order, task.hints, trees=False)
             if not sweeps:
                 return None
-            operators = Operators(sweeps[0], operators.graph, budget.memory // 8)
+            operators = Operators(sweeps[0], operators.graph, budget)
         with serial_blas:
             guide = Guide(operators, *self._best_setting, budget)
             return draw_in_batches(lambda part: draw(guide, part, budget), task.graph, n, rng)

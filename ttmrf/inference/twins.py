@@ -16,7 +16,7 @@ from ttmrf._core.budget import Budget
 from ttmrf._core.graph import Graph
 from ttmrf._typing import Floats, Ints
 from ttmrf.inference.estimate import Estimate, Want
-from ttmrf.inference.table_plan import plan_tables
+from ttmrf.inference.table_plan import TablePlan, plan_tables
 from ttmrf.inference.tables import sum_tables
 
 _FEWEST = 12  # twins that are worth merging
@@ -24,21 +24,36 @@ _MOST_MERGES = 8
 _PER_INCIDENCE = 5e-6  # seconds to compare one factor of one candidate
 
 
-def sum_twins(
-    graph: Graph, want: Want, budget: Budget, merges: int = _MOST_MERGES
-) -> Estimate | None:
+def plan_twins(
+    graph: Graph, want: Want, budget: Budget
+) -> "tuple[list[_Merged], TablePlan] | None":
+    """Merge class after class until tables can finish in time; return the merges and the plan."""
+    merges: list[_Merged] = []
+    while len(merges) < _MOST_MERGES and len(twins := _find_twins(graph, budget)) >= _FEWEST:
+        merges.append(_Merged(graph, twins))
+        graph = merges[-1].graph
+        if plan := plan_tables(graph, budget, _wanted_of_merged(want)):
+            return merges, plan
+    return None
+
+
+def sum_twins(graph: Graph, want: Want, budget: Budget) -> Estimate | None:
     """Return the exact answer if merging twins lets tables finish in time, and otherwise None."""
-    twins = _find_twins(graph, budget) if merges else {}
-    if len(twins) < _FEWEST:
+    planned = plan_twins(graph, want, budget)
+    if planned is None:
         return None
-    merged = _Merged(graph, twins)
-    inner_want = want and Want.FACTORS
-    plan = plan_tables(merged.graph, budget, inner_want)
-    if plan is None:
-        estimate = sum_twins(merged.graph, inner_want, budget, merges - 1)
-    else:
-        estimate = sum_tables(merged.graph, plan, inner_want, budget)
-    return estimate and merged.expand(estimate, want)
+    merges, plan = planned
+    estimate = sum_tables(merges[-1].graph, plan, _wanted_of_merged(want), budget)
+    if estimate is None:
+        return None
+    for merged in reversed(merges):
+        estimate = merged.expand(estimate)
+    return estimate if want == Want.FACTORS else replace(estimate, factor_marginals=None)
+
+
+def _wanted_of_merged(want: Want) -> Want:
+    """Private variables take their marginals from those of the merged factors."""
+    return Want.LOG_Z if want == Want.LOG_Z else Want.FACTORS
 
 
 def _unary(graph: Graph, variable: int) -> Floats:
@@ -160,7 +175,7 @@ class _Merged:
         self.layouts.append((axes, np.exp(np.where(summed < math.inf, summed, 0.0) - table)))
         return scope[axes][len(private) :], self._by_count(summed)
 
-    def expand(self, estimate: Estimate, want: Want) -> Estimate:
+    def expand(self, estimate: Estimate) -> Estimate:
         rounding = 8 * 2.0**-53 * self.magnitude
         lower, upper = estimate.bounds
         marginals = of_factors = None
@@ -171,7 +186,7 @@ class _Merged:
             error=estimate.error + rounding,
             bounds=(lower - rounding, upper + rounding),
             marginals=marginals,
-            factor_marginals=of_factors if want >= Want.FACTORS else None,
+            factor_marginals=of_factors,
             marginal_error=min(estimate.marginal_error + 2 * rounding, 1.0),
         )
 

@@ -1,0 +1,116 @@
+"""The sum queries at their limits of time and memory, under Ctrl-C, and as `plan` foretells."""
+
+import itertools
+import math
+import signal
+
+import numpy as np
+import pytest
+
+import ttmrf
+from benchmarks.models import lattice_edges, spin_glass, spins
+from tests.reference import Enumeration, random_model
+from ttmrf._core.budget import Budget
+from ttmrf._core.gauge import gauged
+from ttmrf.inference import controller, trains
+from ttmrf.inference.engine import Task
+from ttmrf.inference.estimate import Want
+from ttmrf.inference.prepare import Prepared
+
+pytestmark = pytest.mark.filterwarnings("ignore::ttmrf.AccuracyWarning")
+
+
+def glass(edges, coupling):
+    rng, edges = np.random.default_rng(0), np.array(list(edges))
+    couplings = rng.uniform(-coupling, coupling, len(edges))
+    return spins(edges, couplings, rng.uniform(-1, 1, edges.max() + 1))
+
+
+def graph_of(model):
+    return Prepared(model.arrays, model.names.observed(None)).graph
+
+
+@pytest.mark.parametrize("limit", [{"time_limit": 0}, {"memory_limit": 1}])
+@pytest.mark.parametrize("method", ["auto", "tt", "exact"])
+def test_no_limit_is_too_tight_when_everything_is_observed(method, limit):
+    model, evidence = spin_glass(2, 2, 1.0, 1.0, 0), dict.fromkeys(range(4), 1)
+    result = ttmrf.log_partition(model, evidence, method=method, **limit)
+    assert result.converged and result.log_z == pytest.approx(-model.energy([1] * 4))
+    assert ttmrf.plan(model, evidence, method=method, **limit).free_variables == 0
+
+
+@pytest.mark.parametrize("limit", [{"time_limit": 0}, {"memory_limit": 1000}])
+@pytest.mark.parametrize("method", ["auto", "tt"])
+def test_with_no_room_the_bounds_answer(method, limit):
+    model = spin_glass(4, 4, 1.0, 1.0, 0)
+    result = ttmrf.log_partition(model, method=method, **limit)
+    lower, upper = result.bounds
+    assert -math.inf < lower <= Enumeration(model).log_z <= upper < math.inf
+    assert result.method == "bounds" and not result.converged
+
+
+def test_exact_refuses_a_dense_graph_with_the_size_and_the_remedy():
+    with pytest.raises(ttmrf.ResourceLimitError, match=r'2\^60 entries.*method "auto"'):
+        ttmrf.log_partition(glass(itertools.combinations(range(60), 2), 2.0), method="exact")
+
+
+def test_copies_of_a_tied_table_count_against_the_memory():
+    image = ttmrf.Model.from_grid(np.zeros((20, 20, 30)), 1 - np.eye(30))
+    with pytest.raises(MemoryError):
+        gauged(graph_of(image), Budget(memory=10**6))
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+@pytest.mark.parametrize("method", ["auto", "tt"])
+def test_ctrl_c_stops_an_endless_query_and_keeps_its_best_answer(method, threads):
+    model = glass(lattice_edges((8, 8, 8)), 0.3)
+    previous = signal.signal(signal.SIGVTALRM, signal.default_int_handler)
+    ttmrf.log_partition(model, method=method, tol=1.0)  # imports are not to be interrupted
+    signal.setitimer(signal.ITIMER_VIRTUAL, 0.5)
+    try:
+        with pytest.raises(KeyboardInterrupt) as caught:
+            ttmrf.log_partition(model, method=method, threads=threads, tol=0, time_limit=None)
+    finally:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+        signal.signal(signal.SIGVTALRM, previous)
+    best = caught.value.result
+    assert math.isfinite(best.log_z) and not best.converged
+
+
+def test_planning_can_be_tried_again_after_the_time_ran_out(monkeypatch):
+    """The second try meets the core that the first one left, and must keep the way back."""
+    model = glass([*itertools.combinations(range(6), 2), *((i, i + 1) for i in range(5, 11))], 1.0)
+    engine = trains.Trains(Task(graph_of(model), Want.VARIABLES), 0.0)
+    with monkeypatch.context() as patch:
+        patch.setattr(trains, "lattice_sweep", lambda *_: [])
+        with monkeypatch.context() as first_try:
+            first_try.setattr(trains, "plan_schedules", lambda *_: [])
+            assert engine.attempt(Budget()) is None
+        assert engine.attempt(Budget()) is None
+    exact = Enumeration(model)
+    found = engine.attempt(Budget()).marginals
+    np.testing.assert_allclose(found, np.concatenate(exact.marginals()), atol=1e-6)
+
+
+def test_slow_tables_wait_for_trains_but_not_until_it_is_too_late():
+    task = Task(graph_of(spin_glass(24, 24, 1.0, 1.0, 0)))
+    contest = controller.Controller(task, "auto", Budget(16.0))
+    contest._planned_against = math.inf
+    contest._waiting = slow = controller.TablePlan(None, 6.0, 0.0, 1)
+    assert contest._tables_against(1.0) is None
+    contest.work = Budget(12.0)
+    assert contest._tables_against(1.0) is slow
+
+
+@pytest.mark.parametrize("method", ["auto", "exact"])
+def test_the_plan_knows_of_interchangeable_variables(method):
+    model = ttmrf.Model([2] * 140)
+    model.add_factors(list(itertools.product(range(70), range(70, 140))), energies=np.eye(2) / 30)
+    assert ttmrf.plan(model, method=method).engine == "tables"
+    assert ttmrf.marginals(model, method=method).method == "exact"
+
+
+def test_samples_come_from_tables_even_if_their_rounding_is_large():
+    model = random_model(1, 9, 20, 2, scale=1e13)
+    drawn = ttmrf.sample(model, n=5, seed=0)
+    assert model.energies(drawn.states) == pytest.approx(Enumeration(model).energies.min())

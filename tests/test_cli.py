@@ -2,10 +2,12 @@ import csv
 import io
 import json
 import os
+import select
 import shutil
 import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import h5py
@@ -17,6 +19,7 @@ import ttmrf
 from tests.file_cases import BIF, UAI, assert_same_energies
 from tests.reference import Enumeration
 from ttmrf.cli import main
+from ttmrf.inference.progress import ProgressBar
 
 ROOT = Path(__file__).parents[1]
 SEEN = "bakery.bif --evidence bakery.evid"
@@ -229,6 +232,23 @@ def test_blanks_around_an_observation_are_dropped(run, capsys):
     assert run("logz bakery.bif").split()[:3] == ["log", "Z", "0"]
     assert main(["map", "bakery.bif", "--observe", "Loaf = dense", "--json"]) == 0
     assert json.loads(capsys.readouterr().out)["assignment"]["Loaf"] == "dense"
+
+
+def test_a_terminal_gets_the_summary_and_the_first_rows(run, monkeypatch):
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    lines = run("map segmentation-32x48.h5").splitlines()
+    assert len(lines) < 24 and lines[0].startswith("energy") and "and more" in lines[-1]
+    assert "and more" not in run("map bakery.bif")
+
+
+def test_progress_shows_on_a_terminal_of_unknown_size(monkeypatch):
+    ours, theirs = pytest.importorskip("pty").openpty()
+    with open(ours, "rb", 0) as screen, open(theirs, "w") as terminal:
+        monkeypatch.setattr(sys, "stderr", terminal)
+        bar = ProgressBar(time.monotonic() - 2, 60)
+        bar("sweeping")
+        bar.close()
+        assert select.select([screen], [], [], 10)[0] and b"s of at most 60 s" in screen.read(4096)
 
 
 def test_start_up_imports_only_what_it_uses():

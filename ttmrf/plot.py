@@ -36,18 +36,16 @@ def marginals(
     Beyond 120 variables the bars give way to a column of colours for each variable.
     """
     chosen = list(result.variables if variables is None else variables)
-    rows = [result[name] for name in chosen]
-    if not rows:
+    if not chosen:
         raise ModelError("there are no marginals to draw")
-    table = np.zeros((len(rows), max(map(len, rows))))
-    for line, row in zip(table, rows, strict=True):
-        line[: len(row)] = row
+    table = result.to_array() if variables is None else _padded([result[name] for name in chosen])
     # Named variables that happen to be joined like a small grid are better known by their names.
     is_picture = shape is not None or isinstance(model.names.names, range)
     shape = grid_shape(model, shape) if is_picture and tuple(chosen) == model.variables else None
     if shape is not None:
         return _on_grid(table.reshape(*shape, -1), _labels(model), _axes(ax))
     if len(chosen) <= _MOST_BARS:
+        rows = [result[name] for name in chosen]
         return _bars(model, chosen, rows, _axes(ax, 0.9 + 0.3 * len(chosen)))
     ax = _axes(ax, 3)
     image = ax.imshow(table.T, vmin=0, vmax=1, cmap="Blues", interpolation="nearest")
@@ -92,6 +90,13 @@ def ranks(result: Any, *, ax: Any = None) -> Any:
     ax.margins(x=0)
     ax.set_ylim(0, 1.1 * values.max())
     return _whole_ticks(ax, "step of the sweep", "rank")
+
+
+def _padded(rows: list[Floats]) -> Floats:
+    table = np.zeros((len(rows), max(map(len, rows))))
+    for line, row in zip(table, rows, strict=True):
+        line[: len(row)] = row
+    return table
 
 
 def _axes(ax: Any, height: float = 5.0) -> Any:

@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import os
 import sys
 from argparse import Namespace
 from collections.abc import Callable, Iterable
@@ -15,6 +14,7 @@ from ttmrf.cli.reports import Report
 from ttmrf.io.streams import standard_stream, writing
 
 _TERMINAL_ROWS = 50
+_FIRST_ROWS = 14  # of a longer table, so that the summary stays on the screen
 _CHARACTERS_AT_ONCE = 2**16
 
 
@@ -38,7 +38,9 @@ def _shown(report: Report, arguments: Namespace) -> Iterable[str]:
     rows = iter(report.table())
     if sys.stdout is not None and sys.stdout.isatty():
         top = list(itertools.islice(rows, _TERMINAL_ROWS))
-        rows = iter([*top, "... and more: use --output, or a pipe"] if any(rows) else top)
+        if any(rows):
+            top[_FIRST_ROWS:] = ["... and more: use --output, or a pipe"]
+        rows = iter(top)
     first = next(rows, None)
     return itertools.chain(_summary(report), [] if first is None else ["", first], rows)
 
@@ -81,7 +83,7 @@ def _draw(report: Report, path: str) -> None:
     figure = Figure()
     report.draw(figure)
     with writing(path) as stream:
-        figure.savefig(stream, format=os.path.splitext(path)[1][1:], dpi=150, bbox_inches="tight")
+        figure.savefig(stream, format=path.rpartition(".")[2], dpi=150, bbox_inches="tight")
 
 
 def _json(report: Report) -> str:

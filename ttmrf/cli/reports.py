@@ -202,6 +202,11 @@ class TopK(Map):
     def energies(self) -> Any:
         return self.result.energies
 
+    def _summary(self) -> dict[str, str]:
+        summary = super()._summary()
+        summary["gap"] += f", for the list of {len(self.states)} as a whole"
+        return summary
+
     def fields(self) -> dict[str, Any]:
         return self._own(
             "energies", "lower_bound", "gap", "optimal", "method", "states", "assignments"

@@ -24,14 +24,12 @@ class ProgressBar:
         if elapsed < _QUIET_SECONDS:
             return
         if self._bar is None:
-            from tqdm import tqdm  # slow to import, and most queries end before this
-
             limited = math.isfinite(self._seconds)
             layout = "{desc} |{bar}| {n:.0f} s of at most {total:.0f} s"
-            self._bar = tqdm(
+            self._bar = _bar(
+                desc=self._stage,
                 total=self._seconds if limited else None,
                 bar_format=layout if limited else "{desc}: {n:.0f} s",
-                leave=False,
             )
         self._bar.n = min(elapsed, self._seconds)
         self._bar.set_description_str(self._stage)
@@ -39,6 +37,16 @@ class ProgressBar:
     def close(self) -> None:
         if self._bar is not None:
             self._bar.close()
+
+
+def _bar(**layout: Any) -> Any:
+    from shutil import get_terminal_size
+
+    from tqdm import tqdm  # slow to import, and most queries end before this
+
+    # Left to itself, tqdm draws nothing on a terminal that does not know its size.
+    columns, lines = get_terminal_size()
+    return tqdm(ncols=columns - 1, nrows=lines, leave=False, **layout)
 
 
 def wanted(progress: bool | None) -> bool:
@@ -52,8 +60,6 @@ def count_bar(total: int, progress: bool | None) -> Iterator[Callable[[int], Any
     if not wanted(progress):
         yield lambda count: None
         return
-    from tqdm import tqdm
-
     # With miniters=0, a count of 0 moves the clock on while a slow row runs.
-    with tqdm(total=total, unit="row", delay=_QUIET_SECONDS, leave=False, miniters=0) as bar:
+    with _bar(total=total, unit="row", delay=_QUIET_SECONDS, miniters=0) as bar:
         yield bar.update

@@ -1,5 +1,6 @@
 """Read the blocks of a BIF file, placing each row of a table by its label."""
 
+import itertools
 import math
 import re
 from typing import IO
@@ -19,6 +20,7 @@ from ttmrf.model.variables import MAX_TOTAL_STATES, Variables, preview
 _BETWEEN_COMMAS = re.compile(r'"[^"]*"|[^,"\s](?:[^,"]*[^,"\s])?')
 _INTERVALS = re.compile(r"[(\[][^,]*,[^,]*[)\]]|" + _BETWEEN_COMMAS.pattern)
 _BETWEEN_BLANKS = re.compile(r'"[^"]*"|[^,"\s]+')
+_MOST_LABELS = 4096
 _FAMILY = re.compile(r'((?:"[^"]*"|[^|"])*)\|(.*)', re.DOTALL)
 
 
@@ -135,11 +137,12 @@ class _Reader:
                 f"the limit is {limits.MAX_ENTRIES}"
             )
         rows: dict[int, None] = {}
+        usual = self._usual_labels(parents) if n_rows <= _MOST_LABELS else {}
         listed, table, default = bytearray(), bytearray(), bytearray()
         self._take("{")
         while not text.accept("}"):
             if not table and text.accept("("):
-                row = self._row(parents)
+                row = self._row(parents, usual)
                 if row in rows:
                     raise text.error(f"the table of {child!r} lists this row twice")
                 rows[row] = None
@@ -160,13 +163,18 @@ class _Reader:
         energies[list(rows)] = np.frombuffer(listed).reshape(-1, width)
         self.tables.append(energies.ravel())
 
-    def _row(self, parents: list[str]) -> int:
+    def _usual_labels(self, parents: list[str]) -> dict[str, int]:
+        """Number the rows by their labels as most programs spell them, to save splitting each."""
+        labels = itertools.product(*(self.states[parent] for parent in parents))
+        return dict(zip(map(", ".join, labels), itertools.count()))
+
+    def _row(self, parents: list[str], usual: dict[str, int]) -> int:
         """Read the parents' states, up to the closing bracket; return the row's number."""
         listed = ""
         while True:
             listed += self.text.text_until(b")", "the states of a row")
             self.text.accept(")")
-            row = self._lookup(listed, parents)
+            row = usual[listed] if listed in usual else self._lookup(listed, parents)
             if row is not None:
                 return row
             if sum(map(listed.count, "([")) <= sum(map(listed.count, ")]")) or len(listed) > 4096:

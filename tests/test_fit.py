@@ -172,3 +172,17 @@ def test_a_fit_that_misses_tol_says_so():
     model = random_model(0)
     with pytest.warns(AccuracyWarning):
         assert not fit(model, draw(model, 2000), l2=1.0, tol=1e-17).converged
+
+
+@pytest.mark.parametrize("prior", [0.5, 1e-12])
+def test_a_hidden_variable_is_found_from_tables_that_ignore_it(prior):
+    rng = np.random.default_rng(0)
+    data = (rng.random((2000, 1)) < 0.4) ^ (rng.random((2000, 4)) < 0.1)
+    model = Model([2] * 5)
+    model.add_cpt(4, (), [1 - prior, prior])
+    for child in range(4):
+        model.add_cpt(child, (4,), np.full((2, 2), 0.5))
+    result = fit(model, np.column_stack([data, np.full(2000, np.nan)]))
+    given = [np.where(data == hidden, 0.9, 0.1).prod(axis=1) for hidden in (0, 1)]
+    assert result.converged
+    assert result.log_likelihood >= np.log(0.6 * given[0] + 0.4 * given[1]).sum()

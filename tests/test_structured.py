@@ -1,5 +1,6 @@
 """Structured factors through the public queries."""
 
+import itertools
 import math
 import pickle
 from fractions import Fraction
@@ -225,8 +226,65 @@ def test_a_large_function_is_learnt_but_converges_only_if_trusted():
         result = ttmrf.log_partition(model)
     assert not result.converged and result.log_z == pytest.approx(log_z, abs=1e-9)
     assert result.bounds[0] <= log_z - 100 and result.bounds[1] >= log_z + 100
-    with pytest.raises(ResourceLimitError, match="trusted"):
-        ttmrf.solve_map(model)
+    assert result.error < 1e-9
+    best = ttmrf.solve_map(model)
+    assert best.energy == np.cos(22) and not best.optimal and best.lower_bound == -np.inf
+
+
+def least_by_halves(fields, weights, function):
+    """Return the least of fields . x + function(weights . x), for binary x, in blocks."""
+    half = len(fields) // 2
+    rows = np.indices((2,) * half).reshape(half, -1).T
+    (e, t), (f, u) = (
+        (rows @ fields[part], rows @ weights[part]) for part in (slice(half), slice(half, None))
+    )
+    return min((e[i] + f + function(t[i] + u)).min() for i in range(len(rows)))
+
+
+@pytest.mark.parametrize("name", ["function", "penalty", "knapsack"])
+def test_map_finds_the_optimum_of_a_real_weighted_sum_that_has_no_chain(name):
+    rng = np.random.default_rng(1)
+    fields, weights = rng.normal(size=26), rng.random(26)
+    terms = [(weight, "all", [(axis, 1)]) for axis, weight in enumerate(weights)]
+    factor, function = {
+        "function": (factors.Function(lambda x: (x @ weights - 11) ** 2), lambda t: (t - 11) ** 2),
+        "penalty": (
+            factors.SumConstraint(np.outer(weights, [0, 1]), 2, 11),
+            lambda t: 2 * abs(t - 11),
+        ),
+        "knapsack": (
+            factors.LinearConstraints([(terms, "<=", 2)]),
+            lambda t: np.where(t <= 2, 0, np.inf),
+        ),
+    }[name]
+    model = Model([2] * 26)
+    model.add_factors(np.arange(26)[:, None], energies=np.outer(fields, [0, 1]))
+    model.add_factor(range(26), factor)
+    best, least = ttmrf.solve_map(model), least_by_halves(fields, weights, function)
+    assert best.lower_bound <= least and best.energy == pytest.approx(least, abs=1e-9)
+
+
+def test_sums_of_decimals_that_differ_by_rounding_share_a_total():
+    tenths = np.random.default_rng(0).integers(1, 10, 40)
+    model = Model([2] * 40)
+    model.add_factor(range(40), factors.SumConstraint(np.outer(tenths, [0, 0.1]), 2, 5))
+    assert Prepared(model.arrays, model.names.observed(None)).graph.n_states.max() <= tenths.sum()
+    ways = np.ones(1)
+    for step in tenths:
+        ways = np.convolve(ways, np.bincount([0, step]))
+    log_z = np.log(ways @ np.exp(-2 * abs(np.arange(len(ways)) / 10 - 5)))
+    assert ttmrf.log_partition(model).log_z == pytest.approx(log_z, abs=1e-11)
+
+
+def test_a_limit_on_many_labels_is_solved_at_high_order():
+    costs = np.random.default_rng(0).random((40, 20))
+    model = Model([20] * 40)
+    model.add_factors(np.arange(40)[:, None], energies=costs)
+    model.add_factor(range(40), factors.LabelLimit(3))
+    least = min(costs[:, c].min(axis=1).sum() for c in itertools.combinations(range(20), 3))
+    best, three = ttmrf.solve_map(model), ttmrf.top_k(model, k=3)
+    assert best.optimal and best.energy == pytest.approx(least)
+    assert three.optimal and three.energies[0] == pytest.approx(least)
 
 
 def test_a_smooth_function_is_interpolated_within_its_error(monkeypatch):
@@ -236,7 +294,7 @@ def test_a_smooth_function_is_interpolated_within_its_error(monkeypatch):
     assert ttmrf.log_partition(model).log_z == pytest.approx(
         math.log(2**30 * (1 + weights.sum() / 2))
     )
-    monkeypatch.setattr("ttmrf.model.learning.mixture._MOST_STATES", 24)
+    monkeypatch.setattr("ttmrf.model.learning.mixture._MOST_STATES", 32)
     model = Model([2] * 30)
     model.add_factor(
         range(30), factors.Function(lambda x: 2 + np.cos(x @ weights), "weights", True)

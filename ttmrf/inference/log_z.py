@@ -83,7 +83,7 @@ def log_partition(
             estimate.max_rank,
             seconds,
             estimate.ranks,
-            (query.kept(seconds), graph, estimate, prepared.error),
+            (query.kept(seconds), graph, estimate, prepared.error_bound),
         )
         raise_if_interrupted(budget, result)
     if not result.converged:

@@ -33,7 +33,7 @@ class Prepared:
     forms that match them, if that makes elimination cheaper.
 
     ``graph`` is None if pruning alone shows that no labelling is possible. ``order_hints`` are
-    elimination orders of ``graph`` that its lowered factors were built for. ``error`` bounds what
+    elimination orders of ``graph`` that its lowered factors were built for. ``error`` is what
     lowering adds to the error of log Z or of a probability.
     """
 
@@ -107,6 +107,11 @@ class Prepared:
         rounds[0] = np.append(rounds[0], others)
         each = self._like(arrays, rounds[0])._cost() + _PER_QUERY
         return rounds if len(rounds) * each < cost else []
+
+    @property
+    def error_bound(self) -> float:
+        """``error`` if it is certain, and infinity if it was only measured on a sample."""
+        return math.inf if self.lowered.unverified else self.error
 
     @property
     def variable_map(self) -> Ints:

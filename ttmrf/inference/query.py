@@ -89,11 +89,11 @@ class Query:
             task = replace(task, sampling_seconds=sampling_seconds)
         plans = plans or shared_work.get().plans
         answer = solve(task, self.options.method, budget, plans, self.options.executor)
-        if not prepared.error:
+        if not prepared.error_bound:
             return answer
         estimate, more = answer.estimate, prepared.error
-        bounds = (-math.inf, math.inf)
-        if more < math.inf:
+        bounds, verified = (-math.inf, math.inf), prepared.error_bound < math.inf
+        if verified:
             bounds = (estimate.bounds[0] - more, estimate.bounds[1] + more)
         estimate = replace(
             estimate,
@@ -101,7 +101,7 @@ class Query:
             bounds=bounds,
             marginal_error=min(estimate.marginal_error + more, 1.0),
         )
-        return Answer(estimate, task.error_of(estimate) <= task.tol, answer.source)
+        return Answer(estimate, verified and task.error_of(estimate) <= task.tol, answer.source)
 
     def require_possible(self, answer: Answer) -> None:
         """Raise ZeroProbabilityError if no labelling has positive weight."""
@@ -113,8 +113,11 @@ class Query:
     def warn(self, subject: str, error: float, prepared: Prepared) -> None:
         """Tell the user that an answer misses ``tol``, and what may help."""
         options = self.options
+        if caveat := prepared.lowered.caveat:
+            warn_inaccurate(f"{subject} seems to be within {error:.2g}, but {caveat}")
+            return
         if prepared.error > options.tol:
-            remedy = prepared.lowered.caveat or "a factor is only known that well"
+            remedy = "a factor is only known that well"
         elif options.method != "auto":
             remedy = 'method "auto" may do better'
         elif options.max_rank is not None:

@@ -12,6 +12,9 @@ from ttmrf._typing import Floats, Ints, Shape
 from ttmrf.errors import ResourceLimitError
 
 _MAX_MOVES = 2**22  # totals times labels, at one link, before equivalent totals are merged
+_MAX_TOTALS_FOR_MAP = 2**16  # which has other ways to go on, and no time to lose
+_SAME_SUM = 2.0**-44  # relative to the largest
+_LARGEST_ROUNDED = 2.0**10  # so that a huge term does not hide the small ones
 
 
 class TooLargeError(Exception):
@@ -31,6 +34,7 @@ class Reading(NamedTuple):
     fixed: Ints  # each axis's observed state, or -1
     room: int  # the most table entries that the chain may take
     deadline: float = math.inf  # by time.monotonic
+    minimising: bool = False  # whether a proof may rest on the chain
 
     def labels(self, axis: int) -> Ints:
         state = self.fixed[axis]
@@ -51,6 +55,7 @@ class Chain:
     energies: Floats
     summed: bool = False
     error: float = 0.0  # how far any energy may be from the factor's
+    verified: bool = True  # or else that error was only measured on a sample
 
     @classmethod
     def from_links(cls, links: Sequence[Floats], summed: bool = False) -> Self:
@@ -115,6 +120,8 @@ def row_keys(rows: np.ndarray) -> np.ndarray:
     """View each row as one item, so that rows can be sorted and compared as wholes."""
     if rows.ndim == 1:
         return rows
+    if rows.shape[1] == 1:
+        return rows[:, 0]
     if rows.shape[1] == 0:
         return np.zeros(len(rows))
     return np.ascontiguousarray(rows).view(f"V{rows.shape[1] * rows.itemsize}").ravel()
@@ -143,13 +150,25 @@ def diagram(
         held += len(totals) * reading.shape[axis]
         if totals.size * reading.shape[axis] > _MAX_MOVES or held > 4 * _MAX_MOVES:
             raise TooLargeError
+        if reading.minimising and len(totals) > _MAX_TOTALS_FOR_MAP:
+            raise TooLargeError
         sources, columns = np.divmod(np.arange(len(totals) * len(labels)), len(labels))
         reached = advance(totals[sources], reading.axes[: link + 1], labels[columns])
-        first, targets = distinct_rows(reached)
+        first, targets = distinct_rows(_without_rounding(reached))
         moves.append(np.full((len(totals), reading.shape[axis]), -1))
         moves[-1][:, labels] = targets.reshape(len(totals), len(labels))
         totals = reached[first]
     return merged(moves, close(totals))
+
+
+def _without_rounding(totals: np.ndarray) -> np.ndarray:
+    """Make equal the sums that differ only by the order of their terms, as 0.1 + 0.2 and 0.3 do."""
+    if totals.dtype.kind != "f":
+        return totals
+    largest = np.abs(totals).max(axis=0).clip(1e-100, _LARGEST_ROUNDED)
+    with np.errstate(over="ignore"):
+        units = np.rint(totals / (_SAME_SUM * largest)) + 0.0  # and no -0.0
+    return units if np.isfinite(units).all() else totals
 
 
 def merged(moves: list[Ints], final: Floats) -> tuple[list[Ints], Floats]:

@@ -54,11 +54,14 @@ def fit(model: Model, data: Any, *, l2: float = 0.0, **options: Unpack[QueryOpti
     with checked.budget() as budget:
         arrays = query.arrays
         finer = replace(query, options=replace(checked, tol=checked.tol / 4))
-        likelihood = Likelihood(finer, *counted_rows(model.names, data))
+        rows, counts, places = counted_rows(model.names, data)
+        likelihood = Likelihood(finer, rows, counts, places)
         closed_form = likelihood.is_network and not likelihood.gaps and l2 == 0
         start = likelihood.frequencies() if closed_form else arrays.energies
         search = Search(likelihood, start, l2, checked.tol, budget)
         search.run()
+        if likelihood.gaps:
+            search.escape(bool((rows < 0).all(axis=0).any()), checked.seed)
     best = search.best
     tables = replace(arrays, energies=likelihood.energies(best.parameters))
     fitted, error = Model.from_arrays(model.names, tables), best.error + best.evaluation.error

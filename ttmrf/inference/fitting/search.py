@@ -11,6 +11,10 @@ from ttmrf.inference.fitting.likelihood import Evaluation, Likelihood
 
 _STEPS_PER_SCALING = 150
 _HISTORY = 30
+_RESTARTS = 4
+_WANTED = 1.1
+_NUDGE = 0.5  # the spread of the noise on each energy at a restart
+_MILD = 2.0  # energies beyond this may hide a state so well that no gradient brings it back
 
 
 class _Point(NamedTuple):
@@ -22,7 +26,7 @@ class _Point(NamedTuple):
 
 
 class _Done(Exception):
-    """Leaves SciPy's loop as soon as a point is good enough."""
+    """Leaves SciPy's loop as soon as a point is good enough, or the time has run out."""
 
 
 class Search:
@@ -53,6 +57,13 @@ class Search:
         error = float(np.abs(gradient / self.uses).max(initial=0.0))
         return _Point(parameters, evaluation, loss, gradient, error)
 
+    def visit(self, parameters: Floats) -> _Point:
+        """Score a point, unless the time has run out and may have cut that evaluation short."""
+        point = self.score(parameters)
+        if not self.budget.remaining:
+            raise _Done
+        return point
+
     def gain(self, point: _Point) -> float:
         """Return how much lower the loss is than at the best point.
 
@@ -72,8 +83,35 @@ class Search:
         floor = self.best.evaluation.error
         return self.best.error <= max(self.tol - floor, floor / 2)
 
-    def run(self) -> None:
+    @property
+    def is_trapped(self) -> bool:
+        """Whether the data wants more of an entry that is too small to have a gradient."""
+        evaluation = self.best.evaluation
+        wanted = abs(evaluation.seen) > _WANTED * abs(evaluation.expected)
+        return self.l2 == 0 and bool(wanted[self.free].any())
+
+    def escape(self, has_hidden: bool, seed: int | None) -> None:
+        """Search again from disturbed copies of the best point, while that may be no maximum.
+
+        With missing values the gradient also vanishes where an entry is all but zero, and where
+        the tables treat the states of a hidden variable alike.
+        """
+        rng, doubtful = np.random.default_rng(seed), has_hidden
+        for _ in range(_RESTARTS):
+            if not (doubtful or self.is_trapped) or not self.budget.remaining:
+                return
+            before, start = self.best, self.best.parameters.copy()
+            noise = rng.normal(0, _NUDGE, len(self.uses))
+            start[self.free] = start[self.free].clip(-_MILD, _MILD) + noise
+            self.run(start)
+            if not self.best.loss < before.loss - 10 * self.tol:
+                self.best, doubtful = before, False
+
+    def run(self, start: Floats | None = None) -> None:
+        """Descend from ``start``, or from the best point, until done or out of time."""
         try:
+            if start is not None:
+                self.best = self.visit(start)
             while not self.finished and self.descend() > 0:
                 pass
         except _Done:
@@ -97,9 +135,7 @@ class Search:
             nonlocal gained
             parameters = origin.parameters.copy()
             parameters[self.free] += units * step
-            point = self.score(parameters) if step.any() else origin
-            if not self.budget.remaining:  # that evaluation may have been cut short
-                raise _Done
+            point = self.visit(parameters) if step.any() else origin
             gain = self.gain(point)
             loss = -gained - gain
             if gain > 0:

@@ -1,10 +1,13 @@
 """From a model to the problem that a method solves, and again while that is only a relaxation.
 
 A large noisy factor is a sum over hidden states, which min-sum cannot take. Lowering then gives
-energies that are lower bounds, tight at the labellings that it is told of.
+energies that are lower bounds, tight at the labellings that it is told of. A factor with no
+chain at all gets a constant for its bound, and a learnt likeness leads to its good labellings.
 """
 
+import math
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,10 +20,13 @@ from ttmrf.inference.map.problem import Problem, split_pairs
 from ttmrf.inference.map.ranking import Ranking
 from ttmrf.inference.options import Options
 from ttmrf.model.arrays import FactorArrays
+from ttmrf.model.learning.likeness import with_likenesses
 from ttmrf.model.lowering.lowered import Lowered
 
 _MOST_LISTED = 2**12  # labellings of a relaxation that no longer tightens
 _POLISH_LABELS = 2**21  # scored in one step
+_MOST_PAIRED = 600  # states
+_GUESSES = 32  # more labellings of a likeness than are asked for
 
 
 @dataclass
@@ -37,25 +43,40 @@ class Refinement:
     def __post_init__(self) -> None:
         self._ranking = Ranking(self.k, self.options.tol)
         self._relaxed: Ranking | None = None
+        self._bounds = False
 
     def run(self) -> None:
-        solve, budget, ranking = METHODS[self.options.method], self.budget, self._ranking
-        exact_at = np.empty((0, len(self.observed)), np.int64)
-        problem, lowered = self._lower(exact_at)
+        problem, lowered = self._lower()
         if lowered.exact:
-            solve(problem, ranking, budget, self.options)
+            METHODS[self.options.method](problem, self._ranking, self.budget, self.options)
             return
         if self.options.method == "exact":
             raise ResourceLimitError(
-                "a noisy factor or a function is too large for exact elimination; try method='auto'"
+                "a structured factor is too large for exact elimination; try method='auto'"
             )
-        n_listed, started = self.k, time.monotonic()
+        if lowered.blind:
+            self._guess(lowered)
+        if lowered.error < math.inf:
+            self._tighten(problem, lowered)
+
+    def _guess(self, lowered: Lowered) -> None:
+        """Find good labellings although the relaxation knows nothing of some factors."""
+        self._solve(self._lower(likened=lowered.blind)[0], self.k + _GUESSES, bounds=False)
+        # Those may all overstep a hard limit, which all first or all last states seldom do.
+        ends = np.where(
+            self.observed < 0, np.outer([0, 1], self.arrays.n_states - 1), self.observed
+        )
+        self._ranking.offer(ends, self.arrays.score(ends), "local search")
+        self._polish(lowered)
+
+    def _tighten(self, problem: Problem, lowered: Lowered) -> None:
+        """Solve the relaxation, make it exact at the labellings found, and so on."""
+        exact_at = np.empty((0, len(self.observed)), np.int64)
+        ranking, n_listed, started = self._ranking, self.k, time.monotonic()
         while True:
-            self._relaxed = relaxed = Ranking(n_listed, self.options.tol)
-            solve(problem, relaxed, budget.share(budget.remaining / 2), self.options)
-            self.settled()
+            relaxed = self._solve(problem, n_listed, bounds=True)
             self._polish(lowered)
-            slow = time.monotonic() - started > budget.remaining
+            slow = time.monotonic() - started > self.budget.remaining
             if ranking.closed or slow or not len(relaxed) or n_listed > max(_MOST_LISTED, self.k):
                 return
             found = [self._model_states(each) for each in (relaxed, ranking) if len(each)]
@@ -66,6 +87,15 @@ class Refinement:
                 exact_at = known
                 problem, lowered = self._lower(exact_at)
 
+    def _solve(self, problem: Problem, n_listed: int, bounds: bool) -> Ranking:
+        """List the best labellings of a stand-in, which ``bounds`` the model's energy or not."""
+        relaxed = Ranking(n_listed, self.options.tol)
+        self._relaxed, self._bounds = relaxed, bounds
+        share = self.budget.share(self.budget.remaining / 2)
+        METHODS[self.options.method](problem, relaxed, share, self.options)
+        self.settled()
+        return relaxed
+
     def settled(self) -> Ranking:
         """Return the ranking, whose rows may have auxiliary variables after the model's."""
         relaxed = self._relaxed
@@ -73,22 +103,25 @@ class Refinement:
             if len(relaxed):
                 states = self._model_states(relaxed)
                 self._ranking.offer(states, self.arrays.score(states), relaxed.found_by)
-            self._ranking.raise_bound(relaxed.bound, relaxed.bounded_by)
+            if self._bounds:
+                self._ranking.raise_bound(relaxed.bound, relaxed.bounded_by)
             self._relaxed = None
         return self._ranking
 
     def _model_states(self, ranking: Ranking) -> Ints:
         return ranking.best()[0][:, : len(self.observed)]
 
-    def _lower(self, exact_at: Ints) -> tuple[Problem, Lowered]:
+    def _lower(
+        self, exact_at: Ints | None = None, likened: Sequence[int] = ()
+    ) -> tuple[Problem, Lowered]:
         rest, pairs = split_pairs(self.arrays)
         lowered = Lowered(
-            rest,
+            with_likenesses(rest, likened) if likened else rest,
             self.observed,
             minimising=True,
             exact_at=exact_at,
             memory=self.budget.memory,
-            seconds=self.budget.remaining,
+            seconds=self.budget.remaining / 2,
             best_only=self.k == 1,
         )
         order = None if self.order is None else lowered.extended_order(self.order)
@@ -98,21 +131,33 @@ class Refinement:
         return problem, lowered
 
     def _polish(self, lowered: Lowered) -> None:
-        """Change one variable of a large factor at a time, while the true energy falls."""
-        ranking, arrays = self._ranking, self.arrays
+        """Change one variable of the large factors, or else two, while the true energy falls."""
         loose = np.zeros(len(self.observed), bool)
         for factor in lowered.moved:
             loose[lowered.arrays.scope_of(factor)] = True
-        variables = np.arange(len(loose)).repeat(arrays.n_states)
-        moves = np.flatnonzero((loose & (self.observed < 0))[variables])
-        n_batches = len(moves) * (len(loose) + len(arrays.scope)) // _POLISH_LABELS + 1
-        before = np.inf
-        while ranking.least < before:
-            before = ranking.least
-            for batch in np.array_split(moves, n_batches):
-                if ranking.closed or not self.budget.remaining:
-                    return
-                states = self._model_states(ranking)[:1].repeat(len(batch), axis=0)
-                changed = variables[batch]
-                states[np.arange(len(batch)), changed] = batch - arrays.state_start[changed]
-                ranking.offer(states, arrays.score(states), "local search")
+        singles = np.flatnonzero((loose & (self.observed < 0)).repeat(self.arrays.n_states))
+        while self._move(singles[:, None]) or (lowered.blind and self._move(self._pairs(singles))):
+            pass
+
+    def _pairs(self, singles: Ints) -> Ints:
+        """Return pairs of these states that the best labelling lacks; none if too many."""
+        if not len(self._ranking) or len(singles) > _MOST_PAIRED:
+            return np.empty((0, 2), np.int64)
+        best = self.arrays.state_start[:-1] + self._model_states(self._ranking)[0]
+        others = np.setdiff1d(singles, best)
+        return others[np.column_stack(np.triu_indices(len(others), 1))]
+
+    def _move(self, moves: Ints) -> bool:
+        """Try each row of states in the best labelling; return whether a better one was found."""
+        ranking, arrays, before = self._ranking, self.arrays, self._ranking.least
+        variables = arrays.state_start.searchsorted(moves, "right") - 1
+        labels = moves - arrays.state_start[variables]
+        step = _POLISH_LABELS // (len(self.observed) + len(arrays.scope)) + 1
+        for start in range(0, len(moves), step):
+            if ranking.closed or not len(ranking) or not self.budget.remaining:
+                return False
+            batch = slice(start, start + step)
+            states = self._model_states(ranking)[:1].repeat(len(moves[batch]), axis=0)
+            np.put_along_axis(states, variables[batch], labels[batch], axis=1)
+            ranking.offer(states, arrays.score(states), "local search")
+        return ranking.least < before

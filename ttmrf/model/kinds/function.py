@@ -1,7 +1,6 @@
 """A factor given as a Python function."""
 
 import inspect
-import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -25,8 +24,8 @@ class Function(Factor):
     also take one row, or one argument per variable.
 
     Up to 2**24 labellings are all evaluated. Beyond that a chain is learnt from a few, and checked
-    on a sample. No sample can rule out a rare exception, so the answer counts as converged only if
-    ``trusted`` says that ``f`` has none.
+    on a sample, which gives the ``error``. No sample can rule out a rare exception, so an answer
+    counts as converged or optimal only if ``trusted`` says that ``f`` has none.
 
     >>> Function(lambda rows: rows.sum(axis=1) ** 2).table((2, 2))
     array([[0., 1.],
@@ -65,11 +64,15 @@ class Function(Factor):
 
     def chain(self, reading: Reading) -> Chain:
         energies = partial(self.energies, reading.shape)
+        if reading.minimising:
+            if not self.trusted:
+                raise TooLargeError
+            return learn_automaton(energies, reading)
         try:
             chain = learn_automaton(energies, reading)
         except TooLargeError:
             chain = learn_mixture(energies, reading)
-        return chain if self.trusted else replace(chain, error=math.inf)
+        return replace(chain, verified=self.trusted)
 
 
 def _probe(shape: Shape) -> Ints:

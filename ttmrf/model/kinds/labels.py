@@ -1,5 +1,6 @@
 """Factors that compare the labels of their variables, or count the distinct ones."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from functools import cache
@@ -14,6 +15,7 @@ from ttmrf.model.kinds import parameters
 from ttmrf.model.structured import Factor, Running
 
 _MAX_PATTERN_ORDER = 11  # the pairs of 11 variables fit the bits of one integer
+_MAX_SETTINGS = 2**16
 
 
 class Potts(Running):
@@ -150,6 +152,16 @@ class LabelLimit(Running):
 
     def close(self, totals: Bools) -> Floats:
         return np.where(totals.sum(axis=1) <= self.limit, self.ok, self.bad)
+
+    def switches(self, shape: Shape) -> Sequence[tuple[Floats, Bools]]:
+        """One setting for each choice of ``limit`` labels, and one that pays to use them all."""
+        n, size = max(shape), min(self.limit, max(shape))
+        if self.bad < self.ok or math.comb(n, size) > _MAX_SETTINGS:
+            return ()
+        choices = np.array(list(itertools.combinations(range(n), size)), np.int64)
+        allowed = np.vstack([np.zeros((len(choices), n), bool), np.ones(n, bool)])
+        np.put_along_axis(allowed[:-1], choices, True, axis=1)
+        return [(np.append(np.full(len(choices), self.ok), self.bad), allowed)]
 
     def least_energy(self, shape: Shape) -> float:
         return min(self.ok, self.bad)

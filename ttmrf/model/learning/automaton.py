@@ -10,13 +10,14 @@ import numpy as np
 
 from ttmrf._typing import Floats, Ints
 from ttmrf.model.chain import Chain, Reading, TooLargeError, distinct_rows
-from ttmrf.model.learning.probes import Energies, extend, first_tests, held_out
+from ttmrf.model.learning.probes import Energies, extend, first_tests, held_out, spread
 
 _MOST_STATES = 1024
 _ROUNDS = 12
 _NEW_TESTS = 24
 _SAME = 2.0**-36  # relative difference below which two energies count as equal
 _AGREES = 1e-8
+_ROUGH_TESTS = 128
 
 
 def learn_automaton(energies: Energies, reading: Reading) -> Chain:
@@ -34,10 +35,20 @@ def learn_automaton(energies: Energies, reading: Reading) -> Chain:
     raise TooLargeError
 
 
+def learn_roughly(energies: Energies, reading: Reading, width: int) -> Chain:
+    """Return a chain of at most ``width`` states per link, of which nothing is promised."""
+    tests = first_tests(reading, _ROUGH_TESTS, np.random.default_rng(0))
+    moves, costs, _ = _hypothesis(energies, reading, tests, width)
+    return Chain.from_moves(moves, costs, reading.room)
+
+
 def _hypothesis(
-    energies: Energies, reading: Reading, tests: Ints
+    energies: Energies, reading: Reading, tests: Ints, width: int | None = None
 ) -> tuple[list[Ints], list[Floats], list[Ints]]:
-    """Return the chain's moves and costs, and after each link a labelling for each state."""
+    """Return the chain's moves and costs, and after each link a labelling for each state.
+
+    Beyond ``width`` states, the nearest kept one stands in for each of the others.
+    """
     prefixes, offsets = np.zeros((1, len(reading.shape)), np.int64), np.zeros(1)
     moves, costs, paths = [], [], []
     for link, axis in enumerate(reading.axes.tolist()):
@@ -46,8 +57,12 @@ def _hypothesis(
         least = values.min(axis=1)
         possible = least < np.inf
         values, longer, least = values[possible], longer[possible], least[possible]
-        unit = _SAME * np.abs(values).max(initial=1.0, where=values < np.inf)
-        first, targets = distinct_rows(np.rint((values - least[:, None]) / unit))
+        profiles = values - least[:, None]
+        largest = np.abs(values).max(initial=1.0, where=values < np.inf)
+        first, targets = distinct_rows(np.rint(profiles / (_SAME * largest)))
+        if width is not None and len(first) > width:
+            kept, distances = spread(np.minimum(profiles[first] / largest, 4.0), width)
+            first, targets = first[kept], distances.argmin(axis=1)[targets]
         if not 0 < len(first) <= _MOST_STATES:
             raise TooLargeError
         sources, columns = np.divmod(np.flatnonzero(possible), len(labels))

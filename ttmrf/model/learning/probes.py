@@ -51,6 +51,22 @@ def extend(
     return longer, values
 
 
+def spread(profiles: Floats, count: int) -> tuple[Ints, Floats]:
+    """Choose up to ``count`` rows, each the farthest from those before.
+
+    Also return the squared distance from every row to each of them.
+    """
+    centred = profiles - profiles.mean(axis=0)
+    products = centred @ centred.T
+    distances = products.diagonal()[:, None] + products.diagonal() - 2 * products
+    chosen = [int(products.diagonal().argmax())]
+    nearest = distances[chosen[0]].copy()
+    while len(chosen) < count and nearest.max() > 0:
+        chosen.append(int(nearest.argmax()))
+        np.minimum(nearest, distances[chosen[-1]], out=nearest)
+    return np.array(chosen), distances[:, chosen]
+
+
 def _observed(reading: Reading, rows: Ints) -> Ints:
     return np.where(reading.fixed < 0, np.minimum(rows, np.array(reading.shape) - 1), reading.fixed)
 

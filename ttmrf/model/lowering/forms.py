@@ -2,6 +2,7 @@
 
 import math
 from contextlib import suppress
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -9,10 +10,10 @@ import numpy as np
 from ttmrf._typing import Bools, Floats, Ints
 from ttmrf.errors import ResourceLimitError
 from ttmrf.model.arrays import FactorArrays
-from ttmrf.model.chain import Chain, Reading, TooLargeError, check_deadline
+from ttmrf.model.chain import Chain, Reading, TooLargeError
 from ttmrf.model.kinds.deterministic import Deterministic
 from ttmrf.model.lowering.counter import counter
-from ttmrf.model.lowering.gadget import Gadget
+from ttmrf.model.lowering.gadget import Gadget, switchboard
 from ttmrf.model.lowering.relaxation import exact_chain, relaxed_chain
 from ttmrf.model.lowering.strongest import has_causes, strongest_cause
 from ttmrf.model.structured import Factor
@@ -34,6 +35,7 @@ class Form(NamedTuple):
     table: Floats | None = None
     gadget: Gadget | None = None
     exact: bool = True  # or else a lower bound on the energy
+    blind: bool = False  # whether that bound is the same at every labelling
 
     @property
     def pieces(self) -> list[Floats]:
@@ -68,15 +70,16 @@ def minimising_form(kind: Factor, reading: Reading, exact_at: Ints, small: int, 
 
     A noisy factor may take up to ``spare`` entries as a table.
     """
+    if switches := kind.switches(reading.shape):
+        reading = reading._replace(room=min(reading.room, _LONG_CHAIN))
     try:
         form = summing_form(kind, reading, small, LARGEST_TABLE)
-    except ResourceLimitError:
-        check_deadline(reading.deadline)
+    except ResourceLimitError:  # out of room or out of time
+        if switches:  # their dearer settings repeat a labelling, as a relaxation may
+            return Form(gadget=switchboard(switches, reading.shape), exact=False)
         return _constant_bound(kind, reading)
     if not any(chain.summed for chain in form.chains):
         return form
-    if not kind.is_cpt:  # the bounds below take weights for probabilities
-        return _constant_bound(kind, reading)
     (summed,) = form.chains
     size = free_entries(reading)
     largest = _LARGEST_NOISY_MAX_TABLE if len(exact_at) <= _PATIENCE else _LARGEST_NOISY_TABLE
@@ -117,10 +120,9 @@ def _chains(kind: Factor, reading: Reading, table_size: int | None) -> tuple[Cha
 
 def _constant_bound(kind: Factor, reading: Reading) -> Form:
     least = kind.least_energy(reading.shape)
-    if least == -math.inf:
-        raise ResourceLimitError(
-            f"{type(kind).__name__} on {len(reading.shape)} variables is too large for a table, "
-            "and has no chain that MAP can use; observe some of them or split the factor"
-        )
     links = [np.zeros((1, reading.shape[axis], 1)) for axis in reading.axes]
-    return Form((Chain.from_links([links[0] + least, *links[1:]]),), exact=False)
+    if least == -math.inf:
+        chain = replace(Chain.from_links(links), error=math.inf)
+    else:
+        chain = Chain.from_links([links[0] + least, *links[1:]])
+    return Form((chain,), exact=False, blind=True)

@@ -31,7 +31,7 @@ class Lowered:
     child is a leaf, unobserved and not among ``needed`` (None keeps them all).
 
     When ``minimising``, the auxiliary states are a function of the real ones. If ``exact`` is then
-    False, energies are lower bounds; those of noisy factors are tight at the rows of ``exact_at``.
+    False, energies less ``error`` are lower bounds, tight for noisy factors at ``exact_at``'s rows.
     ``best_only`` lets a labelling have dearer auxiliary states too, which makes for a shallower
     graph, but would list it twice.
     """
@@ -63,6 +63,9 @@ class Lowered:
         self.summed: dict[int, range] = {}
         """The links of each factor whose energy is not the sum of its links' energies."""
         self.unverified: list[int] = []
+        """The factors whose share of ``error`` was only measured on a sample."""
+        self.blind: list[int] = []
+        """The factors for which only a constant stands in."""
         self.ends_in_child: list[int] = []
         """The links that are the distribution of their last variable."""
         alive = np.repeat(observed < 0, arrays.n_states)
@@ -85,8 +88,6 @@ class Lowered:
             self.dropped = barren_factors(arrays, kept)
         builder = _Builder(self, minimising, exact_at, memory // _BYTES_PER_ENTRY, small)
         builder.lower(time.monotonic() + max(seconds, _GRACE))
-        if self.unverified and minimising:
-            raise ResourceLimitError(self.caveat)
         self.source, self.scale = builder.graph()
         self.alive = np.append(alive, np.ones(len(self.source.unary) - len(alive), bool))
         for factor in self.dropped:
@@ -232,10 +233,11 @@ class _Builder:
             self.append_chain(chain, scope[axes], start)
         if any(chain.summed for chain in form.chains):
             out.summed[factor] = range(self.n_factors - len(scope), self.n_factors)
-        error = sum(chain.error for chain in form.chains) * (abs(scale) or 1.0)
-        out.error += error
-        if error == math.inf:
+        out.error += sum(chain.error for chain in form.chains) * (abs(scale) or 1.0)
+        if not all(chain.verified for chain in form.chains):
             out.unverified.append(factor)
+        if form.blind:
+            out.blind.append(factor)
 
     def form(
         self, kind: Factor, scope: Ints, axes: Ints, scale: float
@@ -245,7 +247,7 @@ class _Builder:
         exact_at = self.exact_at[:, scope]
         key = (kind.signature, shape, scale, axes.tobytes(), fixed.tobytes(), exact_at.tobytes())
         if key not in self.forms:
-            reading = Reading(shape, axes, fixed, self.room, self.deadline)
+            reading = Reading(shape, axes, fixed, self.room, self.deadline, self.minimising)
             if self.out.best_only and scale > 0 and (switches := kind.switches(shape)):
                 form = forms.Form(gadget=switchboard(switches, shape))
             elif self.minimising:
@@ -253,8 +255,10 @@ class _Builder:
                 self.map_room -= 0 if form.table is None else form.table.size
             else:
                 form = forms.summing_form(kind, reading, self.small)
-            if scale != 1.0 and (not form.exact or any(chain.summed for chain in form.chains)):
-                form = forms.Form(table=kind.table(shape, fixed))  # a power of a sum has no chain
+            summed = any(chain.summed for chain in form.chains)
+            # A power of a sum has no chain, and minus a lower bound is none.
+            if (summed and scale != 1.0) or (scale <= 0 and not form.exact):
+                form = forms.Form(table=kind.table(shape, fixed))
             distinct = {id(piece): piece for piece in form.pieces}
             starts = {
                 name: self.store(piece if scale == 1.0 else scaled(piece, scale))

@@ -16,6 +16,7 @@ from ttmrf.inference import controller, trains
 from ttmrf.inference.engine import Task
 from ttmrf.inference.estimate import Want
 from ttmrf.inference.prepare import Prepared
+from ttmrf.inference.table_bids import TableBids
 
 pytestmark = pytest.mark.filterwarnings("ignore::ttmrf.AccuracyWarning")
 
@@ -93,13 +94,30 @@ def test_planning_can_be_tried_again_after_the_time_ran_out(monkeypatch):
 
 
 def test_slow_tables_wait_for_trains_but_not_until_it_is_too_late():
-    task = Task(graph_of(spin_glass(24, 24, 1.0, 1.0, 0)))
-    contest = controller.Controller(task, "auto", Budget(16.0))
-    contest._planned_against = math.inf
-    contest._waiting = slow = controller.TablePlan(None, 6.0, 0.0, 1)
-    assert contest._tables_against(1.0) is None
-    contest.work = Budget(12.0)
-    assert contest._tables_against(1.0) is slow
+    task = Task(graph_of(spin_glass(22, 22, 1.0, 1.0, 0)))
+    bids = TableBids(task, allowed=0.1)
+    bid = 0.006  # so much of the limit that the search is the last, and takes any plan that fits
+    assert bids.against(bid, Budget(60.0), missed=True) is None and bids.may_still_win
+    plan = bids.against(bid, Budget(2 * bid), missed=True)
+    assert plan.seconds > 3 * bid
+
+
+def test_arrays_far_larger_than_the_model_are_refused():
+    with pytest.raises(ttmrf.ResourceLimitError, match="states of the variables need 32 GB"):
+        ttmrf.log_partition(ttmrf.Model([10**9]), memory_limit=1e9)
+    image = ttmrf.Model.from_grid(np.zeros((30, 30, 100)), 1 - np.eye(100))
+    with pytest.raises(ttmrf.ResourceLimitError, match="factor marginals need"):
+        ttmrf.marginals(image, factors=True, memory_limit=1e8)
+
+
+def test_trains_take_over_if_the_system_refuses_the_tables_their_memory(monkeypatch):
+    def refuse(*_):
+        raise MemoryError
+
+    monkeypatch.setattr(controller, "sum_tables", refuse)
+    model = spin_glass(4, 4, 1.0, 1.0, 0)
+    result = ttmrf.log_partition(model)
+    assert result.method == "tt" and result.log_z == pytest.approx(Enumeration(model).log_z)
 
 
 @pytest.mark.parametrize("method", ["auto", "exact"])

@@ -18,10 +18,10 @@ from ttmrf._core.guide import Guide
 from ttmrf._core.operators import Operators
 from ttmrf._core.schedule import Schedule
 from ttmrf._typing import Floats, Ints
-from ttmrf.inference.engine import Engine, Task, draw_in_batches
+from ttmrf.inference.engine import TRAIN_FAILURES, Engine, Task, draw_in_batches
 from ttmrf.inference.estimate import Estimate, Want
 from ttmrf.inference.train_passes import run_passes
-from ttmrf.inference.train_plan import TRAIN_FAILURES, pass_seconds, plan_schedules
+from ttmrf.inference.train_plan import pass_seconds, plan_schedules
 
 _GUIDE_COUPLING = 12.0  # the typical coupling on a variable at which trains on a grid are sound
 _GUIDE_TOL = 1e-25

@@ -1,7 +1,6 @@
 """Choose among the sum engines, combine their answers, and decide how far to trust the result.
 
-Engines bid with the predicted time of their next attempt, and the lowest bid runs. Tables end the
-contest, so they win as soon as they cost no more than a few times what the others have cost.
+Engines bid with the predicted time of their next attempt, and the lowest bid runs.
 """
 
 import math
@@ -15,7 +14,8 @@ from ttmrf.errors import ResourceLimitError
 from ttmrf.inference.engine import Engine, Task
 from ttmrf.inference.estimate import Estimate
 from ttmrf.inference.reconcile import QUICK_BOUNDS, reconcile
-from ttmrf.inference.table_plan import TablePlan, plan_tables, table_size
+from ttmrf.inference.table_bids import Plans, TableBids
+from ttmrf.inference.table_plan import TablePlan, table_size
 from ttmrf.inference.tables import sum_tables
 from ttmrf.inference.twins import plan_twins, sum_twins
 
@@ -28,14 +28,6 @@ METHODS = ("auto", "tt", "exact", "sequential")
 
 Source = Engine | TablePlan | None
 
-# How many times slower than the trains' bid tables may be, and still win.
-_ON_LATTICES = 3.0
-_ON_OTHER_GRAPHS = 12.0  # ranks grow fast there,
-_WITH_HARD_ZEROS = 50.0  # and rounding cannot keep a zero
-
-_REPLANNING = 4.0  # tables are planned again once the bid that they must beat has grown so much
-_EARLY = 20.0  # and against the whole time limit, once that is only so many times the bid
-_MARGIN = 2.0  # times its prediction that a table plan may take
 _OVERRUN = 8.0  # times its bid
 _ROUGH = 0.1  # an error above this is worth checking against bounds at once
 _RESERVE = 0.08  # of the time limit, for those bounds
@@ -49,28 +41,6 @@ class Answer:
     estimate: Estimate
     converged: bool
     source: Source
-
-
-class Plans:
-    """The table plans of earlier graphs, for work that meets one structure many times."""
-
-    _MOST = 256
-
-    def __init__(self) -> None:
-        self._known: dict[tuple, TablePlan] = {}
-
-    @staticmethod
-    def _key(task: Task) -> tuple:
-        graph = task.graph
-        structure = (graph.n_states, graph.scope_start, graph.scope)
-        return task.want, *(array.tobytes() for array in structure)
-
-    def find(self, task: Task) -> TablePlan | None:
-        return self._known.get(self._key(task))
-
-    def keep(self, task: Task, plan: TablePlan) -> None:
-        if len(self._known) < self._MOST:
-            self._known[self._key(task)] = plan
 
 
 def solve(
@@ -105,14 +75,15 @@ class Controller:
     ) -> None:
         if not task.graph.n_variables:  # nothing is left to do, so no limit can be in the way
             budget = Budget()
-        self.task, self.budget, self.plans, self.executor = task, budget, plans, executor
+        self.task, self.budget, self.executor = task, budget, executor
         self.method = method if task.graph.n_factors else "auto"
         self.allowed = budget.remaining
         self.work = budget.share(self.allowed * (1 - _RESERVE))
         self.found: list[tuple[Estimate, Source]] = []
         self.trains: Trains | None = None
-        self._planned_against = 0.0  # infinite once tables have had their last search
-        self._waiting: TablePlan | None = None
+        self.tables = TableBids(task, self.allowed, plans, executor)
+        if self.method != "auto":
+            self.tables.withdraw()
 
     def solve(self) -> Answer:
         try:
@@ -142,15 +113,16 @@ class Controller:
             return self._twins_plan() or self._exact_plan()
         if self.method == "auto" and (plan := self._opening_plan() or self._twins_plan()):
             return plan
-        self.trains = Trains(self.task, first_bid(self.task.graph))
-        if self.trains.attempt(self.work) is not None:  # every message was a small table
-            self.method = "auto"
-        return self._tables_against(first_bid(self.task.graph) + self.trains.seconds) or self.trains
+        bid = first_bid(self.task.graph)
+        self.trains = trains = Trains(self.task, bid)
+        if trains.attempt(self.work) is not None:  # every message was a small table
+            return self.tables.search(math.inf, self.work) or trains
+        return self._tables_against(bid + trains.seconds) or trains
 
     def _exact_plan(self) -> TablePlan:
         """Plan tables at any cost; raise ResourceLimitError if they do not fit."""
         task = self.task
-        plan = self._plan_tables(math.inf, self.budget)
+        plan = self.tables.search(math.inf, self.budget)
         if plan is None:
             size = table_size(task.graph, order=task.order, hints=task.hints)
             raise ResourceLimitError(
@@ -167,50 +139,16 @@ class Controller:
 
     def _tables_against(self, bid: float) -> TablePlan | None:
         """Return a table plan that beats what the others will have cost, if there is one."""
-        if self.method != "auto":
-            return None
-        if self.task.has_zeros:
-            preference = _WITH_HARD_ZEROS
-        else:
-            preference = _ON_LATTICES if not self.trains or self.trains.local else _ON_OTHER_GRAPHS
-        rival = preference * bid + self.task.sampling_seconds
-        missed = _EARLY * bid if self.found else 0.0
-        if max(rival, missed) >= self.allowed and self._planned_against < math.inf:
-            self._planned_against = math.inf
-            self._waiting = self._plan_tables(math.inf, self.work)
-        elif math.inf > rival >= _REPLANNING * self._planned_against:
-            self._planned_against = rival
-            self._waiting = self._plan_tables(rival, self.work)
-        plan = self._waiting
-        # A slow plan waits for the others to fail, but not until it can no longer finish.
-        if plan is None or rival < plan.seconds < (self.work.remaining - bid) / _MARGIN:
-            return None
-        return plan
-
-    def _plan_tables(self, rival: float, budget: Budget) -> TablePlan | None:
-        task = self.task
-        known = self.plans and self.plans.find(task)
-        if known and known.memory <= budget.memory:
-            return known
-        if self.executor is not None:  # the workers' number is unknown, so assume many
-            budget = Budget(64 * budget.remaining, budget.memory, budget.threads)
-        plan = plan_tables(
-            task.graph,
-            budget,
-            task.want,
-            order=task.order,
-            hints=task.hints,
-            rival_seconds=rival,
-            seed=task.seed,
-        )
-        if plan is not None and self.plans is not None:
-            self.plans.keep(task, plan)
-        return plan
+        on_lattice = self.trains is None or self.trains.local
+        return self.tables.against(bid, self.work, on_lattice=on_lattice, missed=bool(self.found))
 
     def _run_tables(self, plan: TablePlan, budget: Budget) -> bool:
         budget.report(f"tables of width {plan.width}")
-        estimate = sum_tables(self.task.graph, plan, self.task.want, budget, self.executor)
-        self._planned_against, self._waiting = math.inf, None
+        self.tables.withdraw()
+        try:
+            estimate = sum_tables(self.task.graph, plan, self.task.want, budget, self.executor)
+        except MemoryError:  # the system has less than memory_limit
+            return False
         if estimate is not None:
             self.found.append((estimate, plan))
         return estimate is not None and estimate.error < math.inf
@@ -274,7 +212,7 @@ class Controller:
         """
         bid, started = engine.seconds, time.perf_counter()
         allowed = math.inf
-        if self.method == "auto" and (self._waiting or self._planned_against < math.inf):
+        if self.tables.may_still_win:
             allowed = max(_OVERRUN * bid, self.work.remaining / 4)
         share = self.work.share(allowed)
         estimate = engine.attempt(share)

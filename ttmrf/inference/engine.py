@@ -15,6 +15,9 @@ from ttmrf.inference.estimate import Estimate, Want
 
 NO_RANK_LIMIT = 2**14
 
+TRAIN_FAILURES = (MemoryError, TimeoutError, FloatingPointError)
+"""How the train kernels say that they met a limit, or that rounding left a message at zero."""
+
 _SAMPLES_AT_ONCE = 2048  # their fronts stay in the cache
 _UNIFORMS_AT_ONCE = 2**24
 

@@ -15,7 +15,7 @@ import numpy as np
 from ttmrf._core.budget import Budget
 from ttmrf._memory import default_memory_limit
 from ttmrf._typing import Ints
-from ttmrf.errors import ModelError
+from ttmrf.errors import ModelError, ResourceLimitError
 from ttmrf.inference.progress import ProgressBar, wanted
 from ttmrf.inference.sharing import shared_work
 from ttmrf.model.variables import Variables
@@ -96,6 +96,10 @@ class Options:
         threads = self.threads or allowed_cores()
         try:
             yield Budget(seconds, memory or default_memory_limit(), threads, bar)
+        except MemoryError:
+            raise ResourceLimitError(
+                "the system ran out of memory; set memory_limit below what is free"
+            ) from None
         finally:
             if bar is not None:
                 bar.close()

@@ -11,13 +11,14 @@ import numpy as np
 
 from ttmrf._core.budget import Budget
 from ttmrf._typing import Ints
-from ttmrf.errors import AccuracyWarning, ModelError, ZeroProbabilityError
-from ttmrf.inference.controller import METHODS, Answer, Plans, solve
+from ttmrf.errors import AccuracyWarning, ModelError, ResourceLimitError, ZeroProbabilityError
+from ttmrf.inference.controller import METHODS, Answer, solve
 from ttmrf.inference.engine import NO_RANK_LIMIT, Task
 from ttmrf.inference.estimate import Estimate, Want
 from ttmrf.inference.options import Options, QueryOptions
 from ttmrf.inference.prepare import Prepared
 from ttmrf.inference.sharing import shared_work
+from ttmrf.inference.table_bids import Plans
 from ttmrf.model.arrays import FactorArrays
 from ttmrf.model.model import Model, check_model
 from ttmrf.model.variables import Variables
@@ -25,6 +26,8 @@ from ttmrf.model.variables import Variables
 Evidence = Mapping[Any, Any] | None
 
 NO_VARIABLES = np.empty(0, np.int32)
+_BYTES_PER_NUMBER = 32  # an array of them, and its working copies
+_NEVER_REFUSED = 2**25  # bytes
 _IMPOSSIBLE = Answer(Estimate("exact", -math.inf, 0.0, (-math.inf, -math.inf)), True, None)
 
 
@@ -58,6 +61,7 @@ class Query:
 
     def prepare(self, needed: Ints | None, budget: Budget) -> Prepared:
         """Return the graph from which the marginals of ``needed`` (None for all) can be read."""
+        _require_room(int(self.arrays.state_start[-1]), "states of the variables", budget)
         return Prepared(self.arrays, self.observed, needed, budget.memory, budget.remaining)
 
     def task(self, prepared: Prepared, want: Want) -> Task:
@@ -84,6 +88,8 @@ class Query:
         """Solve the prepared graph, and add the error of its preparation."""
         if prepared.graph is None:
             return _IMPOSSIBLE
+        if want == Want.FACTORS:
+            _require_room(int(prepared.graph.entry_start[-1]), "factor marginals", budget)
         task = self.task(prepared, want)
         if sampling_seconds:
             task = replace(task, sampling_seconds=sampling_seconds)
@@ -125,6 +131,16 @@ class Query:
         else:
             remedy = "a higher time_limit or memory_limit may do better"
         warn_inaccurate(f"{subject} may be off by {error:.2g}, above tol={options.tol:g}; {remedy}")
+
+
+def _require_room(n_numbers: int, what: str, budget: Budget) -> None:
+    """Refuse arrays that every engine needs, and that can be far larger than the model."""
+    needed = _BYTES_PER_NUMBER * n_numbers
+    if needed > max(budget.memory, _NEVER_REFUSED):
+        raise ResourceLimitError(
+            f"the {n_numbers} {what} need {needed / 1e9:.3g} GB, and {budget.memory / 1e9:.3g} GB "
+            "are allowed; raise memory_limit"
+        )
 
 
 def warn_inaccurate(message: str) -> None:

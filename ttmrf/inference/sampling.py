@@ -13,6 +13,7 @@ from ttmrf._core.graph import Graph
 from ttmrf._typing import Floats, Ints
 from ttmrf.errors import ModelError, ResourceLimitError
 from ttmrf.inference.controller import Answer
+from ttmrf.inference.engine import TRAIN_FAILURES
 from ttmrf.inference.estimate import Want
 from ttmrf.inference.options import QueryOptions, raise_if_interrupted
 from ttmrf.inference.query import NO_VARIABLES, Evidence, Query, warn_inaccurate
@@ -135,6 +136,6 @@ def _draw(
         return None if states is None else (states, np.zeros(n))
     try:
         drawn = None if answer.source is None else answer.source.sample(n, rng, budget)
-    except (MemoryError, TimeoutError, FloatingPointError):
+    except TRAIN_FAILURES:
         return None
     return drawn and (drawn[0], drawn[1] - answer.estimate.log_z)

@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 from ttmrf._core.budget import Budget
 from ttmrf._memory import default_memory_limit
 from ttmrf.errors import Error
-from ttmrf.inference.controller import Plans
 from ttmrf.inference.options import allowed_cores
 from ttmrf.inference.query import Evidence
 from ttmrf.inference.sharing import SharedWork, shared_work
+from ttmrf.inference.table_bids import Plans
 from ttmrf.model.model import Model
 
 # Part of every row holds the GIL, so quick rows are only slowed by more threads.

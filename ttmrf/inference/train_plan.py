@@ -14,9 +14,7 @@ from ttmrf._core.orders import greedy_order
 from ttmrf._core.schedule import Schedule
 from ttmrf._core.sweeps import best_sweep, front_cost
 from ttmrf._typing import Ints
-
-TRAIN_FAILURES = (MemoryError, TimeoutError, FloatingPointError)
-"""How the train kernels say that they met a limit, or that rounding left a message at zero."""
+from ttmrf.inference.engine import TRAIN_FAILURES
 
 _LOCAL_WINDOW = 4.5  # modes per step on a planar lattice
 _WIDEST_FRONT = 5000.0  # in nats; laying out a front takes time in the square of its width

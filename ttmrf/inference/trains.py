@@ -85,17 +85,20 @@ class Trains(Engine):
                 self.task = task = self._core.task
                 self._gauged = None
         schedules = schedules or plan_schedules(task.graph, budget, task.order, task.hints)
-        if not schedules:
-            return None
-        self.rank = min(16 if is_local(schedules[0]) else 8, task.max_rank)
-        while self.rank > 1 and pass_seconds(schedules[0], self.rank / 2) > budget.remaining / 8:
-            self.rank //= 2
-        typical = max(self.rank / 3, 1) if is_local(schedules[0]) else self.rank
-        times = [pass_seconds(schedule, typical) for schedule in schedules]
-        kept = [i for i, seconds in enumerate(times) if seconds <= _PILOT_SPREAD * times[0]]
-        self.schedules = [schedules[i] for i in kept]
-        self.seconds = sum(times[i] for i in kept)
+        if schedules:
+            self._choose_first_run(schedules, budget.remaining)
         return None
+
+    def _choose_first_run(self, schedules: list[Schedule], remaining: float) -> None:
+        # On a lattice most bonds stay far below the cap, and the first run is often the last.
+        rank, filled = (16, 1 / 3) if is_local(schedules[0]) else (8, 1.0)
+        rank = min(rank, self.task.max_rank)
+        while rank > 1 and pass_seconds(schedules[0], max(filled * rank, 1)) > remaining / 2:
+            rank //= 2
+        times = [pass_seconds(schedule, max(filled * rank, 1)) for schedule in schedules]
+        kept = [i for i, seconds in enumerate(times) if seconds <= _PILOT_SPREAD * times[0]]
+        self.rank, self.schedules = rank, [schedules[i] for i in kept]
+        self.seconds = sum(times[i] for i in kept)
 
     def _run(self, budget: Budget) -> Estimate | None:
         budget.report(f"trains of rank {self.rank}")

@@ -8,11 +8,11 @@ import numpy as np
 from ttmrf._core.budget import Budget
 from ttmrf._typing import Floats, Ints
 from ttmrf.errors import ZeroProbabilityError
-from ttmrf.inference.controller import Plans
 from ttmrf.inference.estimate import Want
 from ttmrf.inference.fitting.statistics import count_entries, find_gaps
 from ttmrf.inference.prepare import Prepared
 from ttmrf.inference.query import Query
+from ttmrf.inference.table_bids import Plans
 from ttmrf.model.arrays import running_total
 from ttmrf.model.lowering.barren import barren_factors
 

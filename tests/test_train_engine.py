@@ -124,6 +124,13 @@ def test_the_error_covers_the_miss_at_a_low_rank(coupling, max_rank):
     np.testing.assert_allclose(rough.to_array().sum(axis=1), 1)
 
 
+@pytest.mark.filterwarnings("ignore::ttmrf.AccuracyWarning")
+def test_the_error_covers_cancellation_when_nothing_is_dropped():
+    model, evidence = random_model(1441, 8, 17, scale=30), {7: 1}
+    result = ttmrf.log_partition(model, evidence, method="tt", tol=1e-10)
+    assert abs(result.log_z - Enumeration(model, evidence).log_z) <= result.error < 1e-6
+
+
 @pytest.mark.parametrize("sizes", [(18, 18), (12, 20)])
 def test_a_second_phase_of_a_dense_graph_is_not_lost(sizes):
     left, right = sizes

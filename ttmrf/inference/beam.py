@@ -87,6 +87,14 @@ def _guide(
     return Guide(operators, _GUIDE_TOL, rank, budget), warmth, math.inf
 
 
+def _rounding(graph: Graph, log_z: float, width: int) -> float:
+    """Bound the rounding of a beam's total: a step for each factor, state and merged front."""
+    finite = graph.energies[np.isfinite(graph.energies)]
+    largest = float(np.abs(finite).max(initial=0) + np.abs(graph.unary).max() + 1)
+    n_steps = len(graph.scope) + int(graph.n_states.max())
+    return 8 * sys.float_info.epsilon * (abs(log_z) + largest * n_steps + width)
+
+
 class Beams(Engine):
     """Each attempt is four times as wide as the last, and gives a guaranteed lower bound."""
 
@@ -135,9 +143,7 @@ class Beams(Engine):
         self._log_z.append(log_z)
         gains = np.abs(np.diff(self._log_z))
         marginals, risk = beam.flow()
-        finite = graph.energies[np.isfinite(graph.energies)]
-        largest = np.abs(finite).max(initial=0) + np.abs(graph.unary).max() + 1
-        rounding = 8 * sys.float_info.epsilon * (abs(log_z) + largest * len(graph.scope))
+        rounding = _rounding(graph, log_z, self.width)
         error = math.inf
         if beam.complete:
             error = rounding

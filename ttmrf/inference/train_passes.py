@@ -32,7 +32,7 @@ class TrainRun:
 def run_passes(
     operators: Operators, tol: float, max_rank: int, want: Want, budget: Budget
 ) -> TrainRun:
-    """Return the two-sided estimate at one setting; raise one of ``TRAIN_FAILURES`` instead."""
+    """Return the two-sided estimate at one setting; or raise one of ``TRAIN_FAILURES``."""
     budget = budget.share()
     passes = Passes(operators, tol, max_rank, want, budget)
     memory = budget.memory * 3 // 8

@@ -68,14 +68,7 @@ class Trains(Engine):
     def _plan(self, budget: Budget) -> Estimate | None:
         """Choose the schedules and the first rank, unless small tables give the whole answer."""
         task = self.task
-        early_gauge = budget.threads > 1 and task.graph.n_factors >= _WORTH_A_THREAD
-        share = budget.share(budget.remaining / 2)
-        schedules, self._gauged = run_both(
-            lambda: lattice_sweep(task.graph, share) if task.order is None else [],
-            lambda: gauged(task.graph, share) if early_gauge else None,
-            share,
-            early_gauge,
-        )
+        schedules = self._lattice_sweep(budget.share(budget.remaining / 2))
         peelable = task.order is None and not task.sampling_seconds and self._core is None
         if not schedules and peelable:
             self._core = Core(task, budget)
@@ -88,6 +81,18 @@ class Trains(Engine):
         if schedules:
             self._choose_first_run(schedules, budget.remaining)
         return None
+
+    def _lattice_sweep(self, budget: Budget) -> list[Schedule]:
+        """Look for a sweep with local steps, while a spare thread finds the gauge."""
+        task = self.task
+        early_gauge = budget.threads > 1 and task.graph.n_factors >= _WORTH_A_THREAD
+        schedules, self._gauged = run_both(
+            lambda: lattice_sweep(task.graph, budget) if task.order is None else [],
+            lambda: gauged(task.graph, budget) if early_gauge else None,
+            budget,
+            early_gauge,
+        )
+        return schedules
 
     def _choose_first_run(self, schedules: list[Schedule], remaining: float) -> None:
         # On a lattice most bonds stay far below the cap, and the first run is often the last.
@@ -133,12 +138,7 @@ class Trains(Engine):
         """Fix the gauge, run every schedule, and keep the one with the least error."""
         task = self.task
         graph = self._gauged or gauged(task.graph, budget.share(budget.remaining / 2))
-        excess = math.inf if task.has_zeros else max(couplings(graph)[0] - _MILD, 0.0)
-        self.mild = excess == 0
-        n = graph.n_variables
-        tol = math.sqrt(task.tol / n) if task.want == Want.LOG_Z else 0.3 * task.tol
-        # Strong couplings can magnify what was dropped, unseen by both passes: drop less.
-        self.tol = max(min(tol, 1e-3) * 10**-excess, _FINEST)
+        self._choose_first_rounding(graph)
         best, least = None, math.inf
         for schedule in self.schedules:
             try:
@@ -155,6 +155,14 @@ class Trains(Engine):
             if least <= task.tol:
                 break
         return best
+
+    def _choose_first_rounding(self, graph: Graph) -> None:
+        task = self.task
+        excess = math.inf if task.has_zeros else max(couplings(graph)[0] - _MILD, 0.0)
+        self.mild = excess == 0
+        tol = math.sqrt(task.tol / graph.n_variables) if task.want == Want.LOG_Z else 0.3 * task.tol
+        # Strong couplings can magnify what was dropped, unseen by both passes: drop less.
+        self.tol = max(min(tol, 1e-3) * 10**-excess, _FINEST)
 
     def _cross_checked(self, run: TrainRun) -> Estimate:
         """Correct a run's error by what it cannot see in itself."""

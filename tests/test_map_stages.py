@@ -221,3 +221,16 @@ def test_only_violated_cycles_are_found():
     assert finder.violated(np.array([1, 1, 0.9, 0, 0, 0]), 99, Budget()) == [(1, 3, 5, 6, 8)]
     assert finder.violated(np.array([1, 1, 0.5, 0.5, 0, 0]), 99, Budget()) == []
     assert finder.sides(np.array([1, 0, 0.6, 0, 1, 1.0])).tolist() == [1, 0, 0, 0, 0, 0]
+
+
+def test_an_image_with_a_slight_gap_gets_an_eighth_of_the_time(monkeypatch):
+    monkeypatch.setattr("ttmrf.inference.map.search._IMAGE", 100)
+    shares, run = [], Search.run
+
+    def watched(search):
+        run(search)
+        shares.append(search.budget.remaining / search.allowed)
+
+    monkeypatch.setattr(Search, "run", watched)
+    assert solve_map(segmentation(100, 100, 8, 0), time_limit=800).optimal
+    assert shares[-1] <= 1 / 8

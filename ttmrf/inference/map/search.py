@@ -33,8 +33,11 @@ _BRANCHING_TRIAL = 0.3
 _PATIENCE = 3.0  # with a negligible gap
 
 _NEGLIGIBLE = 1e-4  # of the energy above the floor
+_SLIGHT = 1e-3
+_HURRIED = 1 / 8  # of the time, for an image with a slight gap
 _SMALL = 150  # variables: few enough for branching to come first
 _LARGE = 2000  # undecided variables: too many to branch on, and enough to have regions
+_IMAGE = 50_000  # variables
 _DENSE = 8  # factors per variable, beyond which trains and linear programmes get nowhere
 _NEW_ENTRIES = 2**24  # the most that restricting a problem may write
 _BYTES_PER_NEW_ENTRY = 64  # with the stages' copies
@@ -51,7 +54,7 @@ class Search:
 
     def __init__(self, problem: Problem, ranking: Ranking, budget: Budget, options: Options):
         self.problem, self.ranking, self.budget, self.options = problem, ranking, budget, options
-        self.started = time.monotonic()
+        self.started, self.allowed = time.monotonic(), self.remaining
         self.floor = math.inf
         """The sum of every factor's least energy, once known."""
 
@@ -62,11 +65,18 @@ class Search:
     @property
     def resigned(self) -> bool:
         """Whether a large problem's gap is negligible, and has had its share of the time."""
-        ranking = self.ranking
-        if self.problem.graph.n_variables <= _LARGE or ranking.worst == math.inf:
-            return False
-        negligible = ranking.worst - ranking.bound < _NEGLIGIBLE * (ranking.worst - self.floor)
+        negligible = self.problem.graph.n_variables > _LARGE and self.gap_is_below(_NEGLIGIBLE)
         return negligible and self.elapsed > max(_PATIENCE, self.remaining / 20)
+
+    def gap_is_below(self, share: float) -> bool:
+        worst = self.ranking.worst
+        return worst < math.inf and worst - self.ranking.bound < share * (worst - self.floor)
+
+    def hurry(self, climb: Climb) -> None:
+        """Bring the deadline forward for an image whose gap is slight: its stages are long."""
+        if self.problem.graph.n_variables > _IMAGE and self.gap_is_below(_SLIGHT):
+            seconds = max(_PATIENCE, _HURRIED * self.allowed) - self.elapsed
+            self.budget = climb.budget = self.budget.share(seconds)
 
     @property
     def elapsed(self) -> float:
@@ -112,12 +122,14 @@ class Search:
                 climb.expand()
                 if pause % 4 == 3:
                     climb.dive(min(n_sweeps, 100))
+            self.hurry(climb)
             if pause == 0 and climb.sweep_seconds > _SLOW_SWEEP and self.problem.is_nearly_a_tree:
                 self.shortcut(climb, 10 * self.elapsed)
             if pause >= 3:
                 self.split(climb, self.elapsed)
                 if climb.ascent.n_undecided <= _LARGE:
                     self.shortcut(climb, self.elapsed)
+            self.hurry(climb)
             if self.done:
                 break
         return climb

@@ -21,6 +21,8 @@ _SLICE_SECONDS = 0.2  # of the simplex method, between bounds
 _POLL_SECONDS = 0.02
 _FIRST_REACH, _LAST_REACH = 12, 3000  # vertices that the search for a cycle may visit
 _FEW_CYCLES = 20
+_MANY_FRACTIONS = 500
+_RELAXATIONS_PER_SEARCH = 20  # a search among many fractions takes at least as long as so many
 
 
 class Tightening:
@@ -31,13 +33,24 @@ class Tightening:
         self.program = Program(problem.graph, ranking.cutoff)
         self.solver = Solver(self.program, ranking.tol)
         self.pace = _Pace(ranking, budget)
+        self.n_fractions = 0  # among the integer columns of the last relaxation
 
     def run(self) -> None:
         with closing(self.solver):
             self.budget.report("linear programming")
-            if self.add_cycles():
+            gap = self.ranking.worst - self.ranking.bound
+            if self.add_cycles() and not self.is_hopeless(gap):
                 self.budget.report("integer programming")
                 self.search()
+
+    def is_hopeless(self, first_gap: float) -> bool:
+        """Whether the relaxation was slow, far from whole, and little tighter than the ascent.
+
+        An integer search would begin by solving it again, and cannot be interrupted meanwhile.
+        """
+        gap, elapsed = self.ranking.worst - self.ranking.bound, time.monotonic() - self.pace.started
+        slow = _RELAXATIONS_PER_SEARCH * elapsed > self.budget.remaining
+        return slow and self.n_fractions > _MANY_FRACTIONS and first_gap / 2 < gap < math.inf
 
     def offer(self, labels: Ints, stage: str) -> None:
         rows = labels[None]
@@ -60,6 +73,7 @@ class Tightening:
                 if solver.timed_out:
                     continue
                 break
+            self.n_fractions = int((abs(solution[: program.n_integers] - 0.5) < 0.499).sum())
             values = solution[program.edge_columns[edges]]
             labels = program.labels(solution)
             labels[spins] = finder.sides(values)[spins]

@@ -120,7 +120,7 @@ class Query:
         """Tell the user that an answer misses ``tol``, and what may help."""
         options = self.options
         if caveat := prepared.lowered.caveat:
-            warn_inaccurate(f"{subject} seems to be within {error:.2g}, but {caveat}")
+            warn_inaccurate(f"the error of {subject} seems to be {error:.2g}, but {caveat}")
             return
         if prepared.error > options.tol:
             remedy = "a factor is only known that well"

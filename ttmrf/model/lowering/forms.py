@@ -23,6 +23,7 @@ SMALL_TABLE = 2**5
 SMALL_TABLE_FOR_MAP = 2**10
 LARGEST_TABLE = 2**24
 _LONG_CHAIN = 2**20  # entries, above which a sum is held digit by digit
+_MANY_SETTINGS = 512  # of a switch; a chain is as wide, so its links are too slow to cross
 _LARGEST_NOISY_TABLE = 2**21
 _LARGEST_NOISY_MAX_TABLE = 2**16  # its bound is usually so tight that it is the faster way,
 _PATIENCE = 4  # unless it had to be tightened at more labellings than this
@@ -70,7 +71,8 @@ def minimising_form(kind: Factor, reading: Reading, exact_at: Ints, small: int, 
 
     A noisy factor may take up to ``spare`` entries as a table.
     """
-    if switches := kind.switches(reading.shape):
+    switches = kind.switches(reading.shape)
+    if any(len(costs) > _MANY_SETTINGS for costs, _ in switches):
         reading = reading._replace(room=min(reading.room, _LONG_CHAIN))
     try:
         form = summing_form(kind, reading, small, LARGEST_TABLE)

@@ -8,7 +8,7 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 import ttmrf
-from benchmarks.models import spin_glass
+from benchmarks.models import lattice_edges, spin_glass, spins
 from tests.reference import Enumeration, random_model
 from ttmrf._core.branches import one_path, tree_paths
 from ttmrf._core.budget import Budget
@@ -129,6 +129,19 @@ def test_the_error_covers_cancellation_when_nothing_is_dropped():
     model, evidence = random_model(1441, 8, 17, scale=30), {7: 1}
     result = ttmrf.log_partition(model, evidence, method="tt", tol=1e-10)
     assert abs(result.log_z - Enumeration(model, evidence).log_z) <= result.error < 1e-6
+
+
+@pytest.mark.parametrize("seed", [4, 5, 12])
+def test_a_beam_does_not_trust_a_guide_too_poor_to_hold_two_phases(seed):
+    fields = np.random.default_rng(seed).normal(0, 0.3, 256)
+    edges = lattice_edges((16, 16))
+    model = spins(edges, np.ones(len(edges)), fields + (1 - fields.sum()) / 256)
+    exact = ttmrf.log_partition(model, method="exact").log_z
+    beams = Beams(Task(Prepared(model.arrays, model.names.observed(None)).graph, max_rank=2))
+    beams.attempt(Budget())  # only plans
+    for _ in range(3):
+        estimate = beams.attempt(Budget())
+        assert exact - estimate.log_z <= estimate.error
 
 
 @pytest.mark.parametrize("sizes", [(18, 18), (12, 20)])

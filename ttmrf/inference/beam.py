@@ -26,6 +26,7 @@ from ttmrf.inference.train_plan import pass_seconds, plan_schedules
 _GUIDE_COUPLING = 12.0  # the typical coupling on a variable at which trains on a grid are sound
 _GUIDE_TOL = 1e-25
 _GUIDE_RANK = 16
+_LEAST_SOUND_RANK = 4  # a lower cap can lose a whole phase, and show only a small dropped norm
 _SOUND_CORRECTION = 0.3  # nats that one rounding of a guide's messages may be worth
 _WARMINGS = 4
 _FIRST_WIDTH = 64
@@ -125,7 +126,8 @@ class Beams(Engine):
                     self._sweep, rank, False, budget
                 )
                 beam = Beam(guide, self.width, warmth, False, budget)
-            return self._judged(beam, guide.max_rank, dropped)
+            starved = rank <= guide.max_rank < _LEAST_SOUND_RANK
+            return self._judged(beam, guide.max_rank, math.inf if starved else dropped)
         except TRAIN_FAILURES:
             return None
 

@@ -125,6 +125,12 @@ def answer_bytes(graph: Graph, want: Want, n_slices: int) -> int:
     return 8 * entries * (1 if n_slices == 1 else n_slices.bit_length() + 2)
 
 
+def _has_many_ends(graph: Graph) -> bool:
+    """Whether a twentieth of the variables lie in one or two factors, as on no wide lattice."""
+    degrees = graph.incident_start[1:] - graph.incident_start[:-1]
+    return 20 * np.count_nonzero(degrees <= 2) >= graph.n_variables
+
+
 class _Search:
     """The best order so far, and the seconds of search that it has taken."""
 
@@ -190,8 +196,10 @@ class _Search:
         linear = 1e-5 + 4e-8 * len(graph.scope)  # about what each of the quick searches takes
         if _SAVING_SHARE * (self.order_seconds - self.floor) < linear or not self.budget.remaining:
             return
-        for_a_tree = linear + 1e-7 * graph.n_variables
-        finished = self.try_greedy(False, max(self.allowance(self.order_seconds), for_a_tree))
+        # Least degree needs this long to finish at all. That is well spent on what may be a tree.
+        shortest, allowance = linear + 1e-7 * graph.n_variables, self.allowance(self.order_seconds)
+        promising = allowance > shortest or _has_many_ends(graph)
+        finished = promising and self.try_greedy(False, max(allowance, shortest))
         if self.allowance(self.order_seconds) > linear and self.budget.remaining:
             self.consider(sweep_order(graph))
         # On a large graph that has defeated both, the least fill would fail too, and slowly.

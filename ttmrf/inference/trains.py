@@ -160,7 +160,13 @@ class Trains(Engine):
         task = self.task
         excess = math.inf if task.has_zeros else max(couplings(graph)[0] - _MILD, 0.0)
         self.mild = excess == 0
-        tol = math.sqrt(task.tol / graph.n_variables) if task.want == Want.LOG_Z else 0.3 * task.tol
+        n = graph.n_variables
+        if task.want == Want.LOG_Z:
+            tol = math.sqrt(task.tol / n)
+        else:  # the worst of many marginals is worse than the worst of a few
+            tol = task.tol * min(max(7 / math.sqrt(n), 0.02), 0.3)
+        if self.mild and self.local and self.rank == 16 and graph.n_states.max() == 2:
+            self.rank = min(32, self._most_rank)  # tol keeps all but a few bonds far below it
         # Strong couplings can magnify what was dropped, unseen by both passes: drop less.
         self.tol = max(min(tol, 1e-3) * 10**-excess, _FINEST)
 

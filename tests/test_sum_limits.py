@@ -15,6 +15,7 @@ from ttmrf._core.gauge import gauged
 from ttmrf.inference import controller, trains
 from ttmrf.inference.engine import Task
 from ttmrf.inference.estimate import Want
+from ttmrf.inference.plans import Planned
 from ttmrf.inference.prepare import Prepared
 from ttmrf.inference.table_bids import TableBids
 
@@ -81,7 +82,7 @@ def test_ctrl_c_stops_an_endless_query_and_keeps_its_best_answer(method, threads
 def test_planning_can_be_tried_again_after_the_time_ran_out(monkeypatch):
     """The second try meets the core that the first one left, and must keep the way back."""
     model = glass([*itertools.combinations(range(6), 2), *((i, i + 1) for i in range(5, 11))], 1.0)
-    engine = trains.Trains(Task(graph_of(model), Want.VARIABLES), 0.0)
+    engine = trains.Trains(Task(graph_of(model), Want.VARIABLES), 0.0, Planned())
     with monkeypatch.context() as patch:
         patch.setattr(trains, "lattice_sweep", lambda *_: [])
         with monkeypatch.context() as first_try:
@@ -95,7 +96,7 @@ def test_planning_can_be_tried_again_after_the_time_ran_out(monkeypatch):
 
 def test_slow_tables_wait_for_trains_but_not_until_it_is_too_late():
     task = Task(graph_of(spin_glass(22, 22, 1.0, 1.0, 0)))
-    bids = TableBids(task, allowed=0.1)
+    bids = TableBids(task, 0.1, Planned())
     bid = 0.006  # so much of the limit that the search is the last, and takes any plan that fits
     assert bids.against(bid, Budget(60.0), missed=True) is None and bids.may_still_win
     plan = bids.against(bid, Budget(2 * bid), missed=True)

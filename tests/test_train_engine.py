@@ -175,3 +175,12 @@ def test_competition_models_too_wide_for_tables(corpus):
             )
             assert result.log_z == pytest.approx(entry["log_z"], abs=1e-6)
             np.testing.assert_allclose(result.to_array(), entry["marginals"], atol=1e-6)
+
+
+def test_grids_that_share_a_schedule_keep_their_own_answers():
+    models = [spin_glass(18, 18, coupling, 1.0, seed) for seed, coupling in enumerate([1, 0.5, 2])]
+    for model, result in zip(models, ttmrf.batch(ttmrf.marginals, models, threads=1), strict=True):
+        assert result.method == "tt"
+        exact = ttmrf.marginals(model, method="exact")
+        assert result.log_z == pytest.approx(exact.log_z, abs=1e-6)
+        np.testing.assert_allclose(result.to_array(), exact.to_array(), atol=1e-6)

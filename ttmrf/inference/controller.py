@@ -13,8 +13,9 @@ from ttmrf._core.graph import Graph
 from ttmrf.errors import ResourceLimitError
 from ttmrf.inference.engine import Engine, Task
 from ttmrf.inference.estimate import Estimate
+from ttmrf.inference.plans import Planned, Plans
 from ttmrf.inference.reconcile import QUICK_BOUNDS, reconcile
-from ttmrf.inference.table_bids import Plans, TableBids
+from ttmrf.inference.table_bids import TableBids
 from ttmrf.inference.table_plan import TablePlan, table_size
 from ttmrf.inference.tables import sum_tables
 from ttmrf.inference.twins import plan_twins, sum_twins
@@ -81,7 +82,8 @@ class Controller:
         self.work = budget.share(self.allowed * (1 - _RESERVE))
         self.found: list[tuple[Estimate, Source]] = []
         self.trains: Trains | None = None
-        self.tables = TableBids(task, self.allowed, plans, executor)
+        self.planned = Planned() if plans is None else plans.of(task)
+        self.tables = TableBids(task, self.allowed, self.planned, executor)
         if self.method != "auto":
             self.tables.withdraw()
 
@@ -114,7 +116,7 @@ class Controller:
         if self.method == "auto" and (plan := self._opening_plan() or self._twins_plan()):
             return plan
         bid = first_bid(self.task.graph)
-        self.trains = trains = Trains(self.task, bid)
+        self.trains = trains = Trains(self.task, bid, self.planned)
         if trains.attempt(self.work) is not None:  # every message was a small table
             return self.tables.search(math.inf, self.work) or trains
         return self._tables_against(bid + trains.seconds) or trains
@@ -189,7 +191,7 @@ class Controller:
         from ttmrf.inference.trains import Trains
 
         task = self.task
-        self.trains = trains = Trains(task, first_bid(task.graph))
+        self.trains = trains = Trains(task, first_bid(task.graph), self.planned)
         beams, spent = Beams(task), 0.0
         while remaining := self.work.remaining:
             bidders: list[Engine] = [trains] if trains.seconds < 1.5 * remaining else []

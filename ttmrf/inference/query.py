@@ -16,9 +16,9 @@ from ttmrf.inference.controller import METHODS, Answer, solve
 from ttmrf.inference.engine import NO_RANK_LIMIT, Task
 from ttmrf.inference.estimate import Estimate, Want
 from ttmrf.inference.options import Options, QueryOptions
+from ttmrf.inference.plans import Plans
 from ttmrf.inference.prepare import Prepared
 from ttmrf.inference.sharing import shared_work
-from ttmrf.inference.table_bids import Plans
 from ttmrf.model.arrays import FactorArrays
 from ttmrf.model.model import Model, check_model
 from ttmrf.model.variables import Variables

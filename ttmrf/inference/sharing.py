@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from ttmrf._core.budget import Budget
 
 if TYPE_CHECKING:
-    from ttmrf.inference.table_bids import Plans
+    from ttmrf.inference.plans import Plans
 
 
 class SharedWork(NamedTuple):

@@ -12,9 +12,9 @@ from ttmrf._core.budget import Budget
 from ttmrf._memory import default_memory_limit
 from ttmrf.errors import Error
 from ttmrf.inference.options import allowed_cores
+from ttmrf.inference.plans import Plans
 from ttmrf.inference.query import Evidence
 from ttmrf.inference.sharing import SharedWork, shared_work
-from ttmrf.inference.table_bids import Plans
 from ttmrf.model.model import Model
 
 # Part of every row holds the GIL, so quick rows are only slowed by more threads.

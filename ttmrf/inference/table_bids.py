@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from ttmrf._core.budget import Budget
 from ttmrf.inference.engine import Task
+from ttmrf.inference.plans import Planned
 from ttmrf.inference.table_plan import TablePlan, plan_tables
 
 if TYPE_CHECKING:
@@ -25,28 +26,6 @@ _MARGIN = 2.0  # times its prediction that a plan may take
 _ASSUMED_WORKERS = 64  # an executor does not say how many it has
 
 
-class Plans:
-    """The table plans of earlier graphs, for work that meets one structure many times."""
-
-    _MOST = 256
-
-    def __init__(self) -> None:
-        self._known: dict[tuple, TablePlan] = {}
-
-    @staticmethod
-    def _key(task: Task) -> tuple:
-        graph = task.graph
-        structure = (graph.n_states, graph.scope_start, graph.scope)
-        return task.want, *(array.tobytes() for array in structure)
-
-    def find(self, task: Task) -> TablePlan | None:
-        return self._known.get(self._key(task))
-
-    def keep(self, task: Task, plan: TablePlan) -> None:
-        if len(self._known) < self._MOST:
-            self._known[self._key(task)] = plan
-
-
 class TableBids:
     """The tables' side of one contest, which has ``allowed`` seconds in all."""
 
@@ -54,10 +33,10 @@ class TableBids:
         self,
         task: Task,
         allowed: float,
-        plans: Plans | None = None,
+        planned: Planned,
         executor: "Executor | None" = None,
     ) -> None:
-        self.task, self.allowed, self.plans, self.executor = task, allowed, plans, executor
+        self.task, self.allowed, self.planned, self.executor = task, allowed, planned, executor
         self._searched_against = 0.0  # infinite after the last search
         self._plan: TablePlan | None = None
 
@@ -92,9 +71,10 @@ class TableBids:
     def search(self, rival: float, budget: Budget) -> TablePlan | None:
         """Return a plan that fits the budget and takes at most ``rival`` seconds."""
         task = self.task
-        known = self.plans and self.plans.find(task)
-        if known and known.memory <= budget.memory:
-            return known
+        if self.planned.tables and self.planned.tables.memory <= budget.memory:
+            return self.planned.tables
+        if rival <= self.planned.tables_lost_to:
+            return None
         if self.executor is not None:
             budget = Budget(_ASSUMED_WORKERS * budget.remaining, budget.memory, budget.threads)
         plan = plan_tables(
@@ -108,6 +88,8 @@ class TableBids:
         )
         if budget.interruption is not None:  # that of an executor's budget would be lost
             raise budget.interruption
-        if plan is not None and self.plans is not None:
-            self.plans.keep(task, plan)
+        if plan is not None:
+            self.planned.tables = plan
+        elif rival < budget.remaining:  # the rival beat it, and not the clock
+            self.planned.tables_lost_to = rival
         return plan

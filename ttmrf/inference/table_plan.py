@@ -128,7 +128,7 @@ def answer_bytes(graph: Graph, want: Want, n_slices: int) -> int:
 def _has_many_ends(graph: Graph) -> bool:
     """Whether a twentieth of the variables lie in one or two factors, as on no wide lattice."""
     degrees = graph.incident_start[1:] - graph.incident_start[:-1]
-    return 20 * np.count_nonzero(degrees <= 2) >= graph.n_variables
+    return 20 * int(np.count_nonzero(degrees <= 2)) >= graph.n_variables
 
 
 class _Search:

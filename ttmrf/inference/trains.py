@@ -18,6 +18,7 @@ from ttmrf.inference.engine import Engine, Task, draw_in_batches
 from ttmrf.inference.estimate import Estimate, Want
 from ttmrf.inference.pairs import run_both
 from ttmrf.inference.peeling import Core
+from ttmrf.inference.plans import Planned
 from ttmrf.inference.train_passes import TrainRun, run_passes
 from ttmrf.inference.train_plan import (
     is_local,
@@ -37,8 +38,9 @@ _PILOT_SPREAD = 2.0  # schedules within this factor of the cheapest get a pilot 
 class Trains(Engine):
     """The first attempt only plans. Each later one doubles the rank or tightens the rounding."""
 
-    def __init__(self, task: Task, seconds: float) -> None:
+    def __init__(self, task: Task, seconds: float, planned: Planned) -> None:
         super().__init__(task, seconds)
+        self._planned = planned
         self.schedules: list[Schedule] = []
         self.operators: Operators | None = None
         self.rank, self.tol, self.mild = 0, 0.0, False
@@ -85,6 +87,8 @@ class Trains(Engine):
     def _lattice_sweep(self, budget: Budget) -> list[Schedule]:
         """Look for a sweep with local steps, while a spare thread finds the gauge."""
         task = self.task
+        if self._planned.lattice_sweep and self._core is None:
+            return self._planned.lattice_sweep
         early_gauge = budget.threads > 1 and task.graph.n_factors >= _WORTH_A_THREAD
         schedules, self._gauged = run_both(
             lambda: lattice_sweep(task.graph, budget) if task.order is None else [],
@@ -92,6 +96,8 @@ class Trains(Engine):
             budget,
             early_gauge,
         )
+        if self._core is None:  # otherwise the task is no longer the one that was looked up
+            self._planned.lattice_sweep = schedules
         return schedules
 
     def _choose_first_run(self, schedules: list[Schedule], remaining: float) -> None:

@@ -10,9 +10,9 @@ from ttmrf._typing import Floats, Ints
 from ttmrf.errors import ZeroProbabilityError
 from ttmrf.inference.estimate import Want
 from ttmrf.inference.fitting.statistics import count_entries, find_gaps
+from ttmrf.inference.plans import Plans
 from ttmrf.inference.prepare import Prepared
 from ttmrf.inference.query import Query
-from ttmrf.inference.table_bids import Plans
 from ttmrf.model.arrays import running_total
 from ttmrf.model.lowering.barren import barren_factors
 

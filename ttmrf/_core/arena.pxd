@@ -1,6 +1,22 @@
 # A stack allocator for kernels: taking memory is a pointer bump, and pointers never move.
 
 from libc.stdlib cimport free, malloc
+from posix.stdlib cimport posix_memalign
+
+cdef extern from *:
+    """
+    #include <sys/mman.h>
+    #ifdef MADV_HUGEPAGE
+    #define ttmrf_prefer_huge_pages(start, size) madvise(start, size, MADV_HUGEPAGE)
+    #else
+    #define ttmrf_prefer_huge_pages(start, size)
+    #endif
+    """
+    void prefer_huge_pages "ttmrf_prefer_huge_pages"(void* start, size_t size) noexcept nogil
+
+cdef enum:
+    HEADER = 128  # room for a block's own fields, and for alignment
+    HUGE_PAGE = 1 << 21
 
 
 cdef struct Block:
@@ -52,6 +68,20 @@ cdef inline void close_arena(Arena* arena) noexcept nogil:
     arena.top.block = NULL
 
 
+cdef inline Block* allocate(size_t* size, const Arena* arena) noexcept nogil:
+    """Return a block of at least ``size``, and set that to what it holds."""
+    cdef size_t rounded = (size[0] + HEADER + HUGE_PAGE - 1) & -<size_t>HUGE_PAGE
+    cdef void* memory = NULL
+    if arena.held + size[0] < HUGE_PAGE // 4 or arena.held + rounded > arena.limit // 2:
+        return <Block*>malloc(size[0] + HEADER)
+    # Faulting in small pages can cost a tenth of a pass, and more when two threads do it at once.
+    if posix_memalign(&memory, HUGE_PAGE, rounded):
+        return NULL
+    prefer_huge_pages(memory, rounded)
+    size[0] = rounded - HEADER
+    return <Block*>memory
+
+
 cdef inline bint next_block(Arena* arena, size_t n_bytes) noexcept nogil:
     cdef Block* current = arena.top.block
     cdef Block* block = current.next if current != NULL else NULL
@@ -63,7 +93,7 @@ cdef inline bint next_block(Arena* arena, size_t n_bytes) noexcept nogil:
         size = max(n_bytes, min(max(arena.held // 2, <size_t>1 << 15), <size_t>1 << 24))
         if size > arena.limit - min(arena.held, arena.limit):
             return False
-        block = <Block*>malloc(size + 128)  # room for the header and for alignment
+        block = allocate(&size, arena)
         if block == NULL:
             return False
         block[0] = Block(current, NULL, size)

@@ -1,29 +1,43 @@
 """Two pieces of compiled work at once."""
 
 from collections.abc import Callable
-from typing import TypeVar
+from typing import TYPE_CHECKING, Self, TypeVar
 
 from ttmrf._core.budget import Budget
+
+if TYPE_CHECKING:
+    from concurrent.futures import Executor
 
 First = TypeVar("First")
 Second = TypeVar("Second")
 
 
-def run_both(
-    first: Callable[[], First], second: Callable[[], Second], budget: Budget, worthwhile: bool
-) -> tuple[First, Second]:
-    """Return both results, using a second thread if that is ``worthwhile`` and allowed.
+class Pair:
+    """A context that holds a second thread, if that is ``worthwhile`` and the budget allows it.
 
-    If ``first`` raises, the budget is cancelled so that ``second`` stops too.
+    An exception within it cancels the budget, so that the second thread stops too.
     """
-    if budget.threads < 2 or not worthwhile:
-        return first(), second()
-    from concurrent.futures import ThreadPoolExecutor  # small queries start sooner without it
 
-    with ThreadPoolExecutor(1) as pool:
-        try:
-            other = pool.submit(second)
-            return first(), other.result()
-        except BaseException:
-            budget.cancel()
-            raise
+    def __init__(self, budget: Budget, worthwhile: bool) -> None:
+        self._budget = budget
+        self._pool: Executor | None = None
+        if worthwhile and budget.threads > 1:
+            from concurrent.futures import ThreadPoolExecutor  # small queries do without it
+
+            self._pool = ThreadPoolExecutor(1)
+
+    def run(self, first: Callable[[], First], second: Callable[[], Second]) -> tuple[First, Second]:
+        """Return both results. ``first`` runs on this thread, and should be the longer."""
+        if self._pool is None:
+            return first(), second()
+        other = self._pool.submit(second)
+        return first(), other.result()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, raised: type[BaseException] | None, *details: object) -> None:
+        if self._pool is not None:
+            if raised is not None:
+                self._budget.cancel()
+            self._pool.shutdown()

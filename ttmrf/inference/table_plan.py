@@ -125,10 +125,10 @@ def answer_bytes(graph: Graph, want: Want, n_slices: int) -> int:
     return 8 * entries * (1 if n_slices == 1 else n_slices.bit_length() + 2)
 
 
-def _has_many_ends(graph: Graph) -> bool:
-    """Whether a twentieth of the variables lie in one or two factors, as on no wide lattice."""
+def _is_large_mesh(graph: Graph) -> bool:
+    """Whether there are many variables, and hardly any that lie in only one or two factors."""
     degrees = graph.incident_start[1:] - graph.incident_start[:-1]
-    return 20 * int(np.count_nonzero(degrees <= 2)) >= graph.n_variables
+    return graph.n_variables >= 1000 + 20 * int(np.count_nonzero(degrees <= 2))
 
 
 class _Search:
@@ -198,8 +198,9 @@ class _Search:
             return
         # Least degree needs this long to finish at all. That is well spent on what may be a tree.
         shortest, allowance = linear + 1e-7 * graph.n_variables, self.allowance(self.order_seconds)
-        promising = allowance > shortest or _has_many_ends(graph)
-        finished = promising and self.try_greedy(False, max(allowance, shortest))
+        if allowance < shortest and _is_large_mesh(graph):
+            return
+        finished = self.try_greedy(False, max(allowance, shortest))
         if self.allowance(self.order_seconds) > linear and self.budget.remaining:
             self.consider(sweep_order(graph))
         # On a large graph that has defeated both, the least fill would fail too, and slowly.

@@ -12,7 +12,7 @@ from ttmrf._core.operators import Operators
 from ttmrf._core.passes import Passes, Worker
 from ttmrf._typing import Floats, Ints
 from ttmrf.inference.estimate import Estimate, Want
-from ttmrf.inference.pairs import run_both
+from ttmrf.inference.pairs import Pair
 from ttmrf.inference.train_plan import is_local
 
 _STRETCH = 4096  # steps
@@ -38,15 +38,10 @@ def run_passes(
     memory = budget.memory * 3 // 8
     forward, backward = Worker(passes, True, memory), Worker(passes, False, memory)
     heavy = operators.schedule.n_slots * max_rank >= _WORTH_A_THREAD
-    with serial_blas:
+    with serial_blas, Pair(budget, heavy) as pair:
         forward.record_sides()
-        run_both(forward.record_half, backward.record_half, budget, heavy)
-        run_both(
-            lambda: forward.cross_half(backward),
-            lambda: backward.cross_half(forward),
-            budget,
-            heavy,
-        )
+        pair.run(backward.record_half, forward.record_half)
+        pair.run(lambda: backward.cross_half(forward), lambda: forward.cross_half(backward))
         forward.cross_sides()
     return _judged(passes, operators)
 

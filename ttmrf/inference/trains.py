@@ -16,7 +16,7 @@ from ttmrf._core.schedule import Schedule
 from ttmrf._typing import Floats, Ints
 from ttmrf.inference.engine import Engine, Task, draw_in_batches
 from ttmrf.inference.estimate import Estimate, Want
-from ttmrf.inference.pairs import run_both
+from ttmrf.inference.pairs import Pair
 from ttmrf.inference.peeling import Core
 from ttmrf.inference.plans import Planned
 from ttmrf.inference.train_passes import TrainRun, run_passes
@@ -90,12 +90,11 @@ class Trains(Engine):
         if self._planned.lattice_sweep and self._core is None:
             return self._planned.lattice_sweep
         early_gauge = budget.threads > 1 and task.graph.n_factors >= _WORTH_A_THREAD
-        schedules, self._gauged = run_both(
-            lambda: lattice_sweep(task.graph, budget) if task.order is None else [],
-            lambda: gauged(task.graph, budget) if early_gauge else None,
-            budget,
-            early_gauge,
-        )
+        with Pair(budget, early_gauge) as pair:
+            schedules, self._gauged = pair.run(
+                lambda: lattice_sweep(task.graph, budget) if task.order is None else [],
+                lambda: gauged(task.graph, budget) if early_gauge else None,
+            )
         if self._core is None:  # otherwise the task is no longer the one that was looked up
             self._planned.lattice_sweep = schedules
         return schedules

@@ -156,6 +156,11 @@ cdef class Peel:
                 self.home[piece] = table[place]
         return scope_start[:m + 1], scopes[:scope_start[m]], table_start[:m + 1]
 
+    cdef void map_kept(self, Py_ssize_t f, Scope* scope) noexcept nogil:
+        """Set ``entries`` to where each entry of a kept factor's new table lies in its old one."""
+        sorted_scope(&self.source.view, f, scope)
+        map_entries(&self.source.view, scope, f, &self.entries[0])
+
     cdef void sum_clique(self, int32_t v, Scope* scope) noexcept nogil:
         """Set ``message``, and ``clique`` to P(v | the rest). ``scope`` gains v as a last axis."""
         cdef GraphView* g = &self.source.view
@@ -196,8 +201,7 @@ cdef class Peel:
         with nogil:
             for f in range(g.n_factors):
                 if self.home[f] >= 0:
-                    sorted_scope(g, f, &scope)
-                    map_entries(g, &scope, f, &self.entries[0])
+                    self.map_kept(f, &scope)
                     target = &energies[table_start[self.home[f]]]
                     for j in range(scope.size):
                         target[j] += g.energies[g.table_start[f] + self.entries[j]]
@@ -231,8 +235,7 @@ cdef class Peel:
         with nogil:
             for f in range(g.n_factors):
                 if self.home[f] >= 0:
-                    sorted_scope(g, f, &scope)
-                    map_entries(g, &scope, f, &self.entries[0])
+                    self.map_kept(f, &scope)
                     given = &factor_marginals[core.entry_start[self.home[f]]]
                     for j in range(scope.size):
                         of_factors[g.entry_start[f] + self.entries[j]] = given[j]

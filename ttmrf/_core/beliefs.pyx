@@ -12,22 +12,9 @@ from libc.string cimport memcpy
 
 from ttmrf._core.budget cimport Budget
 from ttmrf._core.graph cimport Graph, GraphView, address
+from ttmrf._core.probabilities cimport to_probabilities
 
 cdef double TINY = 1e-280  # the least message: a state is never ruled out by underflow
-
-
-cdef double to_probabilities(double* energies, Py_ssize_t n) noexcept nogil:
-    """Normalise in place and return the log of the total weight, unless that is zero."""
-    cdef double lowest = INFINITY, total = 0.0
-    cdef Py_ssize_t i
-    for i in range(n):
-        lowest = min(lowest, energies[i])
-    for i in range(n):
-        energies[i] = exp(lowest - energies[i]) if lowest < INFINITY else 1.0
-        total += energies[i]
-    for i in range(n):
-        energies[i] /= total
-    return log(total) - lowest
 
 
 cdef class Beliefs:

@@ -6,7 +6,7 @@ from libc.string cimport memset
 
 from ttmrf._core.arena cimport Arena, Mark, release, take
 from ttmrf._core.cholesky cimport Root, Stop, factor_rows, write_factor
-from ttmrf._core.linalg cimport copy_scaled, multiply
+from ttmrf._core.linalg cimport copy_scaled, identity, multiply
 
 
 cdef struct Passage:
@@ -134,17 +134,6 @@ cdef inline void push_state(const Carry* carry, const Passage* core, const Passa
             clear(out.rows, out.width, target, out.step)
 
 
-cdef int write_identity(Carry* carry, Arena* scratch) noexcept nogil:
-    cdef Py_ssize_t n = carry.core_bond, i
-    carry.data = take(scratch, n * n)
-    if carry.data == NULL:
-        return -1
-    clear(n, n, carry.data, n)
-    for i in range(n):
-        carry.data[i * n + i] = 1
-    return 0
-
-
 cdef int push(Carry* carry, const Core* core, const Gate* gate, bint rightwards,
               Arena* scratch) noexcept nogil:
     cdef Passage by = passage(gate.data, gate.left, gate.states, gate.right, rightwards)
@@ -153,8 +142,10 @@ cdef int push(Carry* carry, const Core* core, const Gate* gate, bint rightwards,
     cdef Slab out
     if gate.reads:
         through = passage(core.data, core.left, core.states, core.right, rightwards)
-    elif carry.data == NULL and write_identity(carry, scratch):
-        return -1
+    elif carry.data == NULL:
+        carry.data = identity(carry.core_bond, scratch)
+        if carry.data == NULL:
+            return -1
     out.rows, out.width, out.accumulate = through.far, carry.width, False
     out.step = <Py_ssize_t>carry.width * (gate.states if gate.writes else 1)
     if <double>by.far * out.rows * out.step > INT_MAX:

@@ -1,8 +1,7 @@
 """Where two paths of the tree meet: one message acts as an operator on the other."""
 
-from libc.string cimport memset
-
-from ttmrf._core.arena cimport take, take_bytes
+from ttmrf._core.arena cimport take_bytes
+from ttmrf._core.linalg cimport identity
 from ttmrf._core.steps cimport Step
 from ttmrf._core.window cimport Core, multiply_and_round
 
@@ -27,16 +26,6 @@ cdef Gate* joining_gates(Operators operators, Py_ssize_t k, const Message* side,
             bond = core.right
             core += 1
     return gates
-
-
-cdef double* identity(int n, Arena* arena) noexcept nogil:
-    cdef double* data = take(arena, <size_t>n * n)
-    cdef Py_ssize_t i
-    if data != NULL:
-        memset(data, 0, <size_t>n * n * sizeof(double))
-        for i in range(n):
-            data[i * n + i] = 1
-    return data
 
 
 cdef int message_to_side(const Clique* c, bint forward, Message* result,

@@ -26,7 +26,11 @@ cdef void copy_scaled(Py_ssize_t m, Py_ssize_t n, double alpha, const double* a,
                       Py_ssize_t row_step, Py_ssize_t column_step, bint accumulate, double* c,
                       Py_ssize_t ldc) noexcept nogil
 
+cdef double dot(const double* x, const double* y, Py_ssize_t n) noexcept nogil
 cdef double sum_of_squares(const double* x, Py_ssize_t n) noexcept nogil
+
+# Return the n x n identity in `arena`, or NULL if that is full.
+cdef double* identity(int n, Arena* arena) noexcept nogil
 
 # If x is so large or small that products of it could leave the range of a double, divide it by
 # a power of two. Returns the log of the divisor.

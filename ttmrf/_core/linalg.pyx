@@ -1,6 +1,7 @@
 """Dense kernels on row-major matrices, and the only calls to BLAS and LAPACK."""
 
 from libc.math cimport M_LN2, fabs, frexp, ldexp
+from libc.string cimport memset
 from scipy.linalg.cython_blas cimport dgemm, dsyrk
 from scipy.linalg.cython_lapack cimport dgesdd, dgesvd
 
@@ -278,14 +279,29 @@ cdef void copy_scaled(Py_ssize_t m, Py_ssize_t n, double alpha, const double* a,
     copy_entries(m, n, alpha, a, row_step, column_step, accumulate, c, ldc)
 
 
-cdef vectorised add_squares(const double* x, Py_ssize_t n, double* total) noexcept nogil:
-    total[0] = inner(x, x, n)
+cdef vectorised add_products(const double* x, const double* y, Py_ssize_t n,
+                             double* total) noexcept nogil:
+    total[0] = inner(x, y, n)
+
+
+cdef double dot(const double* x, const double* y, Py_ssize_t n) noexcept nogil:
+    cdef double total
+    add_products(x, y, n, &total)
+    return total
 
 
 cdef double sum_of_squares(const double* x, Py_ssize_t n) noexcept nogil:
-    cdef double total
-    add_squares(x, n, &total)
-    return total
+    return dot(x, x, n)
+
+
+cdef double* identity(int n, Arena* arena) noexcept nogil:
+    cdef double* data = take(arena, <size_t>n * n)
+    cdef Py_ssize_t i
+    if data != NULL:
+        memset(data, 0, <size_t>n * n * sizeof(double))
+        for i in range(n):
+            data[i * n + i] = 1
+    return data
 
 
 cdef double keep_in_range(double* x, Py_ssize_t n) noexcept nogil:

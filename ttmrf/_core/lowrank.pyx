@@ -1,11 +1,12 @@
 """Splitting a matrix into an orthonormal basis and weights, at the least rank that will do."""
 
 from libc.limits cimport INT_MAX
-from libc.string cimport memset
 
 from ttmrf._core.arena cimport Arena, take
 from ttmrf._core.cholesky cimport Root, Stop, factor_rows, write_factor
-from ttmrf._core.linalg cimport copy_scaled, gemm, keep_in_range, multiply, sum_of_squares, svd
+from ttmrf._core.linalg cimport (
+    copy_scaled, gemm, identity, keep_in_range, multiply, sum_of_squares, svd,
+)
 from ttmrf._core.pivoting cimport Split, split_by_pivots
 
 # From this size of the shorter side, a subspace iteration made of products beats Gram-Schmidt.
@@ -124,17 +125,6 @@ cdef double* rotate_again(int m, const double* basis, Root* weights, Arena* scra
     return rotated
 
 
-cdef int keep_everything(int m, Split* result, Arena* scratch) noexcept nogil:
-    cdef Py_ssize_t i
-    result.basis, result.rank = take(scratch, <Py_ssize_t>m * m), m
-    if result.basis == NULL:
-        return -1
-    memset(result.basis, 0, <Py_ssize_t>m * m * sizeof(double))
-    for i in range(m):
-        result.basis[i * m + i] = 1
-    return 0
-
-
 cdef int find_basis(const Root* rows, Cut cut, Split* result, Arena* scratch) noexcept nogil:
     cdef double allowed = cut.tol * cut.tol * rows.total
     cdef double weakest = rows.factor[(rows.rank - 1) * (rows.step + 1)]
@@ -143,7 +133,8 @@ cdef int find_basis(const Root* rows, Cut cut, Split* result, Arena* scratch) no
     cdef bint settled = rows.rank <= cut.max_rank and weakest * weakest > 1e3 * allowed
     cdef Root weights
     if settled and rows.rank == m:
-        return keep_everything(m, result, scratch)
+        result.basis, result.rank = identity(m, scratch), m
+        return -1 if result.basis == NULL else 0
     cdef double* basis = rotate(rows, &weights, scratch)
     if basis != NULL and cut.effort == ITERATED and not settled:
         basis = rotate_again(m, basis, &weights, scratch)

@@ -5,7 +5,7 @@ import numpy as np
 from libc.math cimport INFINITY, floor
 from libc.stdint cimport int32_t, int64_t, uint8_t
 
-from ttmrf._core.graph cimport Graph, GraphView, address
+from ttmrf._core.graph cimport Graph, GraphView, address, table_size
 
 cdef enum:
     MOST_NEIGHBOURS = 64  # factors to search for a host, so that the time stays linear
@@ -54,10 +54,6 @@ def absorb_nested(Graph graph, scale, double most_entries):
     return Graph(graph.n_states, graph.unary, np.append(0, orders[kept].cumsum()),
                  graph.scope[kept.repeat(orders)], table_start[kept], energies,
                  graph.constant), new_scale[kept]
-
-
-cdef inline Py_ssize_t table_size(const GraphView* g, Py_ssize_t f) noexcept nogil:
-    return g.entry_start[f + 1] - g.entry_start[f]
 
 
 cdef inline Py_ssize_t order_of(const GraphView* g, Py_ssize_t f) noexcept nogil:

@@ -5,9 +5,7 @@ from libc.string cimport memset
 
 from ttmrf._core.arena cimport Mark, release, take, take_bytes
 from ttmrf._core.carry cimport Carry, push
-from ttmrf._core.linalg cimport copy_scaled, gemm
-from ttmrf._core.simd cimport vectorised
-from ttmrf._core.tiles cimport inner
+from ttmrf._core.linalg cimport copy_scaled, dot, gemm
 
 cdef double ONE = 1.0
 
@@ -16,15 +14,8 @@ cdef inline size_t size_of(const Partial* partial) noexcept nogil:
     return <size_t>partial.first * partial.gate * partial.second
 
 
-cdef vectorised inner_product(const double* a, const double* b, size_t n,
-                              double* result) noexcept nogil:
-    result[0] = inner(a, b, n)
-
-
 cdef double meet(const Partial* left, const Partial* right) noexcept nogil:
-    cdef double result
-    inner_product(left.data, right.data, size_of(left), &result)
-    return result
+    return dot(left.data, right.data, size_of(left))
 
 
 cdef void rescale(Partial* partial) noexcept nogil:

@@ -3,11 +3,11 @@
 import numpy as np
 
 cimport cython
-from libc.math cimport INFINITY, exp, log
 from libc.stdint cimport int32_t, int64_t, uint64_t
 from libc.string cimport memcmp
 
 from ttmrf._core.graph cimport Graph, GraphView
+from ttmrf._core.probabilities cimport to_probabilities
 
 cdef enum:
     MOST_AXES = 64
@@ -164,9 +164,7 @@ cdef class Peel:
     cdef void sum_clique(self, int32_t v, Scope* scope) noexcept nogil:
         """Set ``message``, and ``clique`` to P(v | the rest). ``scope`` gains v as a last axis."""
         cdef GraphView* g = &self.source.view
-        cdef Py_ssize_t i, j, state, n = g.n_states[v]
-        cdef double least, total
-        cdef double* row
+        cdef Py_ssize_t i, j, n = g.n_states[v]
         small_message(g, v, scope)
         scope.variables[scope.order] = v
         scope.order += 1
@@ -177,15 +175,7 @@ cdef class Peel:
             for j in range(scope.size * n):
                 self.clique[j] += g.energies[g.table_start[g.incident[i]] + self.entries[j]]
         for j in range(scope.size):
-            row, least, total = &self.clique[j * n], INFINITY, 0
-            for state in range(n):
-                least = min(least, row[state])
-            for state in range(n):
-                row[state] = exp(least - row[state]) if least < INFINITY else 1
-                total += row[state]
-            for state in range(n):
-                row[state] /= total
-            self.message[j] = least - log(total)
+            self.message[j] = -to_probabilities(&self.clique[j * n], n)
 
     cdef fill(self, scope_start, scopes, int64_t[::1] table_start):
         cdef GraphView* g = &self.source.view

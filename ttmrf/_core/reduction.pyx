@@ -6,7 +6,7 @@ from libc.math cimport INFINITY
 from libc.stdint cimport int32_t, int64_t, uint8_t
 from libc.string cimport memset
 
-from ttmrf._core.graph cimport Graph, GraphView, address
+from ttmrf._core.graph cimport Graph, GraphView, address, table_size
 
 
 cdef class Reduction:
@@ -282,10 +282,6 @@ cdef class Reduction:
                 for j in range(self.live_entries(f, &entries[0])):
                     out[g.entry_start[f] + entries[j]] = values[j]
         return result
-
-
-cdef inline Py_ssize_t table_size(const GraphView* g, Py_ssize_t f) noexcept nogil:
-    return g.entry_start[f + 1] - g.entry_start[f]
 
 
 cdef inline double scaled_energy(double energy, double scale) noexcept nogil:

@@ -2,13 +2,11 @@ from libc.stdint cimport int32_t, int64_t
 
 from ttmrf._core.arena cimport Arena
 from ttmrf._core.graph cimport Graph
-from ttmrf._core.neighbours cimport Neighbours
 from ttmrf._core.steps cimport Step
 
 
 cdef class Schedule:
     cdef readonly Graph graph
-    cdef Neighbours near
     cdef Arena arena
     cdef Step* steps
     cdef readonly Py_ssize_t n_steps, n_paths

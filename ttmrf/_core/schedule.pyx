@@ -9,6 +9,7 @@ from ttmrf._core.arena cimport close_arena, open_arena
 from ttmrf._core.budget cimport Budget
 from ttmrf._core.graph cimport GraphView
 from ttmrf._core.layout cimport lay_out
+from ttmrf._core.neighbours cimport Neighbours
 from ttmrf._core.steps cimport Slot
 
 cdef double CALL_COST = 100
@@ -20,7 +21,7 @@ cdef class Schedule:
 
     def __init__(self, Neighbours near, paths, Budget budget):
         variables, starts, joins = paths
-        self.graph, self.near = near.graph, near
+        self.graph = near.graph
         self.n_paths = len(starts) - 1
         open_arena(&self.arena, budget.memory)
         self.list_steps(variables, starts.astype(np.int64), joins)

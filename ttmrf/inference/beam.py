@@ -146,15 +146,16 @@ class Beams(Engine):
         gains = np.abs(np.diff(self._log_z))
         marginals, risk = beam.flow()
         rounding = _rounding(graph, log_z, self.width)
+        missed = max(4 * gains[-1], risk / 4) if gains.size else math.inf
         error = math.inf
         if beam.complete:
             error = rounding
-        elif gains.size and risk < 0.02:
+        elif risk < 0.02:
             # No width finds a phase that the guide has lost.
-            error = max(4 * gains[-1], risk / 4) + 4 * guide_dropped**2 + rounding
+            error = missed + 4 * guide_dropped**2 + rounding
         # On a warm model the weight is spread over too many fronts for any width.
         hopeless = gains.size >= 2 and gains[-1] > max(1.0, 0.3 * gains[-2])
-        settled = gains.size >= 2 and max(4 * gains[-1], risk / 4) < self.task.tol / 2
+        settled = gains.size >= 2 and missed < self.task.tol / 2
         if error > 2 * rounding and not hopeless and not settled:
             self.seconds = self._beam_seconds()
         return Estimate(

@@ -1,0 +1,17 @@
+# From a few energies to their probabilities.
+
+from libc.math cimport INFINITY, exp, log
+
+
+cdef inline double to_probabilities(double* energies, Py_ssize_t n) noexcept nogil:
+    """Normalise in place and return the log of the total weight, unless that is zero."""
+    cdef double lowest = INFINITY, total = 0.0
+    cdef Py_ssize_t i
+    for i in range(n):
+        lowest = min(lowest, energies[i])
+    for i in range(n):
+        energies[i] = exp(lowest - energies[i]) if lowest < INFINITY else 1.0
+        total += energies[i]
+    for i in range(n):
+        energies[i] /= total
+    return log(total) - lowest
